@@ -1,0 +1,21 @@
+# Install rules. No installed file holds the prefix, so the tree can be moved.
+
+include(CMakePackageConfigHelpers)
+set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/weir")
+
+install(TARGETS weir EXPORT weir)
+install(DIRECTORY include/weir TYPE INCLUDE)
+install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/weir")
+if(WEIR_BUILD_CLI)
+  install(PROGRAMS "${weir_command}" TYPE BIN)
+endif()
+
+install(EXPORT weir NAMESPACE weir:: FILE weir-targets.cmake DESTINATION "${package_folder}")
+write_basic_package_version_file(weir-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/weir-config.cmake "${PROJECT_BINARY_DIR}/weir-config-version.cmake"
+  DESTINATION "${package_folder}")
+
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR
+  BASE_DIRECTORY "${CMAKE_INSTALL_FULL_LIBDIR}" OUTPUT_VARIABLE include_from_lib)
+configure_file(cmake/weir.pc.in weir.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/weir.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

@@ -1,0 +1,2 @@
+# Defines the imported target weir::weir.
+include("${CMAKE_CURRENT_LIST_DIR}/weir-targets.cmake")
