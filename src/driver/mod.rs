@@ -1,0 +1,24 @@
+//! The CUDA driver and the operating system's memory calls, behind safe functions.
+//!
+//! Addresses are integers here. The functions trust their callers, as the C ABI trusts its own,
+//! to pass only live streams and memory.
+#![allow(unsafe_code)]
+
+mod api;
+mod device;
+mod event;
+mod graph;
+pub mod host;
+pub mod life;
+mod mapping;
+pub mod memory;
+mod native_pool;
+mod stream;
+
+pub use api::{is_loaded, version};
+pub use device::{Attribute, Context, Device, Entered};
+pub use event::Event;
+pub use graph::{CaptureInfo, GraphNode, Relaxed};
+pub use mapping::{AddressRange, PhysicalPage, grant_access, granularity, unmap};
+pub use native_pool::{ExportKind, NativePool};
+pub use stream::{CaptureStatus, OwnedStream, Stream, StreamId};

@@ -1,0 +1,92 @@
+//! Allocating and freeing.
+
+use super::convert::{RawRef, answer_address};
+use crate::driver::{Stream, life};
+use crate::error::{Status, WEIR_OK, guard};
+use crate::size::Layout;
+use std::ffi::c_void;
+
+/// Allocates memory for work queued on `stream` from now on.
+///
+/// A device pool waits for no kernel unless it is at its limit and is backed by slabs or asked
+/// during a capture. A pool of host memory waits only at its limit.
+/// `WEIR_ERROR_MISSING_PROPERTY` if the resource is synchronous only.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_allocate(
+    resource: RawRef,
+    stream: Stream,
+    bytes: usize,
+    alignment: usize,
+    out: *mut *mut c_void,
+) -> Status {
+    answer_address(out, || resource.get()?.allocate(stream, Layout::new(bytes, alignment)?))
+}
+
+/// Frees a block after the work queued on `stream` so far. Order any other stream's use before
+/// that, or declare it with `weir_record_stream`. `bytes` and `alignment` are the allocation's.
+///
+/// Pools do not block. The host, pinned, device and managed resources wait for the stream, and the
+/// last three for the whole device. A pointer that is not live, or a wrong size, is
+/// `WEIR_ERROR_INVALID_ARGUMENT`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_deallocate(
+    resource: RawRef,
+    stream: Stream,
+    ptr: *mut c_void,
+    bytes: usize,
+    alignment: usize,
+) -> Status {
+    if life::is_forked() {
+        return WEIR_OK;
+    }
+    guard(|| {
+        resource.get()?.deallocate(stream, ptr.expose_provenance(), Layout::new(bytes, alignment)?)
+    })
+}
+
+/// Allocates memory that is usable at once, on any stream. A pool at its limit may wait for the
+/// work that precedes earlier frees.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_allocate_sync(
+    resource: RawRef,
+    bytes: usize,
+    alignment: usize,
+    out: *mut *mut c_void,
+) -> Status {
+    answer_address(out, || resource.get()?.allocate_sync(Layout::new(bytes, alignment)?))
+}
+
+/// Frees a block that no queued work uses. Either kind of free takes a block from either kind of
+/// allocation.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_deallocate_sync(
+    resource: RawRef,
+    ptr: *mut c_void,
+    bytes: usize,
+    alignment: usize,
+) -> Status {
+    if life::is_forked() {
+        return WEIR_OK;
+    }
+    guard(|| {
+        resource.get()?.deallocate_sync(ptr.expose_provenance(), Layout::new(bytes, alignment)?)
+    })
+}
+
+/// Declares that `stream` also uses the live block that starts at `ptr`. The block's free then
+/// follows all that this stream has queued by the time of the free, so the stream must live until
+/// then. `WEIR_ERROR_UNSUPPORTED` for a driver pool or a user's resource.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_record_stream(
+    resource: RawRef,
+    ptr: *mut c_void,
+    stream: Stream,
+) -> Status {
+    guard(|| {
+        let resource = resource.get()?;
+        match resource.bind(stream)? {
+            Some(bound) => resource.record_stream(ptr.addr(), &bound.keep()?),
+            None => Ok(()),
+        }
+    })
+}

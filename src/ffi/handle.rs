@@ -1,0 +1,58 @@
+//! Borrowing, owning and comparing resources.
+
+use super::convert::{RawRef, answer, borrow, create, destroy};
+use crate::error::{Error, Status, guard};
+use crate::resource::AnyResource;
+
+/// Borrows an owned resource. NULL gives the null ref.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_any_resource_ref(resource: *const AnyResource) -> RawRef {
+    borrow(resource, "resource").map_or(RawRef::NULL, |resource| resource.as_ref().into())
+}
+
+/// Makes another owner of the same resource.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_any_resource_clone(
+    resource: *const AnyResource,
+    out: *mut *mut AnyResource,
+) -> Status {
+    create(out, || borrow(resource, "resource").cloned())
+}
+
+/// Ends one ownership. The last destroys the resource, and can block: a pool waits for the work
+/// that precedes its frees. Memory that a live graph uses stays until the graph is gone. Blocks
+/// still outstanding in a pool stay valid for good, and are reported as leaks on standard error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_any_resource_release(resource: *mut AnyResource) {
+    destroy(resource);
+}
+
+/// Makes an owner from a ref. `WEIR_ERROR_UNSUPPORTED` for a user's object whose table has no
+/// `retain`; `WEIR_ERROR_INVALID_STATE` for a resource that is being destroyed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_resource_ref_promote(
+    resource: RawRef,
+    out: *mut *mut AnyResource,
+) -> Status {
+    create(out, || resource.get()?.promote())
+}
+
+/// Whether each resource may free the other's memory. A null ref equals nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_resource_equal(a: RawRef, b: RawRef) -> bool {
+    let mut equal = false;
+    guard(|| {
+        equal = a.get_in_any_process()?.equals(b.get_in_any_process()?);
+        Ok(())
+    });
+    equal
+}
+
+/// Borrows the resource behind an adaptor. `WEIR_ERROR_INVALID_ARGUMENT` if it is not one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_resource_get_upstream(resource: RawRef, out: *mut RawRef) -> Status {
+    let no_adaptor = || Error::InvalidArgument("the resource is not an adaptor".into());
+    answer(out, || {
+        resource.get_in_any_process()?.upstream().map(RawRef::from).ok_or_else(no_adaptor)
+    })
+}

@@ -1,0 +1,63 @@
+//! The plain resources, and users' own.
+
+use super::convert::{RawRef, create_resource};
+use crate::driver::Device;
+use crate::error::Status;
+use crate::resource::adaptor::StreamOrdered;
+use crate::resource::source::Direct;
+use crate::resource::{AnyResource, User, Vtable};
+use std::ffi::{c_int, c_void};
+
+/// Ordinary host memory. It needs no driver. All host resources are equal.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_host_resource_create(out: *mut *mut AnyResource) -> Status {
+    create_resource(out, || Ok(Direct::host()))
+}
+
+/// Page-locked host memory that every device can reach, as from `cudaHostAlloc`. All are equal.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pinned_resource_create(out: *mut *mut AnyResource) -> Status {
+    create_resource(out, Direct::pinned)
+}
+
+/// Device memory, as from `cudaMalloc`. Those of one device are equal.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_device_resource_create(
+    device: c_int,
+    out: *mut *mut AnyResource,
+) -> Status {
+    create_resource(out, || Direct::device(Device::new(device)?))
+}
+
+/// Managed memory, as from `cudaMallocManaged`. Those of one device are equal.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_managed_resource_create(
+    device: c_int,
+    out: *mut *mut AnyResource,
+) -> Status {
+    create_resource(out, || Direct::managed(Device::new(device)?))
+}
+
+/// Makes a resource that owns `object`. The table is copied, and its `release` is called once,
+/// after the last owner has gone; it needs no `retain`. On failure the object stays the caller's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_user_resource_create(
+    object: *mut c_void,
+    vtable: *const Vtable,
+    out: *mut *mut AnyResource,
+) -> Status {
+    // SAFETY: the caller gives up an object that goes with the table.
+    create_resource(out, || unsafe {
+        Vtable::check(vtable).and_then(|()| Ok(User::adopt(RawRef { object, vtable }.get()?)))
+    })
+}
+
+/// Makes a stream-ordered resource that owns a synchronous one. Its free waits for the stream, so
+/// it refuses streams that are capturing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_stream_ordered_adaptor_create(
+    upstream: RawRef,
+    out: *mut *mut AnyResource,
+) -> Status {
+    create_resource(out, || StreamOrdered::new(upstream.get()?.promote()?))
+}

@@ -1,0 +1,12 @@
+//! GPU memory resources behind one C ABI.
+//!
+//! The stable interface is [`ffi`], which `include/weir/weir.h` is generated from. Each module
+//! uses only those listed after it: `ffi`, `resource`, `order`, `heap`, `driver`, `error`.
+
+pub mod driver;
+pub mod error;
+pub mod ffi;
+pub mod order;
+pub mod resource;
+pub mod size;
+mod sync;

@@ -1,0 +1,136 @@
+//! Graph captures: which are open, when their graphs are gone, and what precedes what inside one.
+
+use super::Bound;
+use crate::driver::{
+    CaptureInfo, CaptureStatus, Context, Event, GraphNode, OwnedStream, Relaxed, Stream,
+};
+use crate::error::Result;
+use crate::sync::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// A capture that some call has seen, and the graph that it makes.
+pub struct Capture {
+    id: u64,
+    gone: Arc<AtomicBool>,
+    /// Emptied when the capture ends.
+    branches: Mutex<FxHashMap<Stream, Branch>>,
+}
+
+impl Capture {
+    /// Stands for a graph that could not be watched, and so is never gone.
+    pub fn unwatched() -> Arc<Self> {
+        Arc::new(Self { id: 0, gone: Arc::default(), branches: Mutex::default() })
+    }
+
+    /// Whether the graph and its executables are destroyed and their launches finished.
+    pub fn is_gone(&self) -> bool {
+        self.gone.load(Ordering::Acquire)
+    }
+}
+
+/// The user's streams cannot be asked later whether the capture has ended, since they may be
+/// destroyed. A stream of Weir's own joins it, with no work, and is asked instead.
+struct Open {
+    capture: Arc<Capture>,
+    context: Context,
+    witness: OwnedStream,
+}
+
+static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
+
+fn forget_ended(open: &mut Vec<Open>) {
+    open.retain(|open| {
+        let ended = matches!(open.witness.stream().capture_status(), Ok(CaptureStatus::None));
+        if ended {
+            *open.capture.branches.lock() = FxHashMap::default();
+        }
+        !ended
+    });
+}
+
+/// Whether a capture is known to be open in the context: one that Weir has seen, or one on a
+/// blocking stream, which bars the legacy stream.
+pub fn any_open(context: Context) -> bool {
+    let mut open = OPEN.lock();
+    forget_ended(&mut open);
+    let legacy = || context.enter().and_then(|_entered| Stream::LEGACY.capture_status());
+    open.iter().any(|open| open.context == context) || matches!(legacy(), Ok(CaptureStatus::Barred))
+}
+
+/// A point in a capture: whatever the stream does next follows these nodes.
+pub struct Position {
+    pub capture: Arc<Capture>,
+    pub frontier: Vec<GraphNode>,
+    stream: Stream,
+}
+
+impl Position {
+    /// Where a capturing stream stands.
+    pub fn of(bound: &Bound) -> Result<Self> {
+        let stream = bound.stream;
+        let info = CaptureInfo::of(stream)?;
+        let mut open = OPEN.lock();
+        if let Some(known) = open.iter().find(|open| open.capture.id == info.id) {
+            return Ok(Self { capture: known.capture.clone(), frontier: info.frontier, stream });
+        }
+        let _relaxed = Relaxed::enter()?;
+        forget_ended(&mut open);
+        let capture = Arc::new(Capture {
+            id: info.id,
+            gone: info.watch_graph()?,
+            branches: Mutex::default(),
+        });
+        let context = stream.context()?;
+        let (witness, fork) = (OwnedStream::new(context)?, Event::new(context)?);
+        fork.record(stream)?;
+        witness.stream().wait(&fork)?;
+        let cleared = witness.stream().clear_capture_frontier();
+        open.push(Open { capture: capture.clone(), context, witness });
+        cleared?;
+        Ok(Self { capture, frontier: info.frontier, stream })
+    }
+
+    /// Runs `decide` with a test for whether a node of this graph precedes this position.
+    pub fn with_ancestors<T>(&self, decide: impl FnOnce(&dyn Fn(&GraphNode) -> bool) -> T) -> T {
+        let mut branch = self.capture.branches.lock().remove(&self.stream).unwrap_or_default();
+        branch.advance(&self.frontier);
+        let decision = decide(&|node| branch.ancestors.contains(node));
+        self.capture.branches.lock().insert(self.stream, branch);
+        decision
+    }
+}
+
+/// What preceded one stream's last position, kept so that each node is visited once.
+#[derive(Default)]
+struct Branch {
+    frontier: Vec<GraphNode>,
+    ancestors: FxHashSet<GraphNode>,
+}
+
+impl Branch {
+    fn advance(&mut self, frontier: &[GraphNode]) {
+        let met = self.visit(frontier);
+        // The user can replace a stream's dependencies, and then its past no longer precedes it.
+        if !self.frontier.iter().all(|node| met.contains(node)) {
+            self.ancestors.clear();
+            self.visit(frontier);
+        }
+        self.frontier = frontier.to_vec();
+    }
+
+    /// Adds the ancestors of `frontier`, and gives the known nodes at which the walk stopped.
+    /// A node whose edges cannot be read counts as having none, which only prevents reuse.
+    fn visit(&mut self, frontier: &[GraphNode]) -> FxHashSet<GraphNode> {
+        let (mut met, mut next) = (FxHashSet::default(), frontier.to_vec());
+        while let Some(node) = next.pop() {
+            if self.ancestors.insert(node) {
+                next.extend(node.dependencies().unwrap_or_default());
+            } else {
+                met.insert(node);
+            }
+        }
+        met
+    }
+}

@@ -1,0 +1,162 @@
+//! Everything that must be over before a freed block is used again.
+
+use super::{Bound, Capture, KeptStream, Position, Progress, Standing, Ticket, Tickets, Timeline};
+use crate::driver::{Context, GraphNode, StreamId};
+use std::sync::Arc;
+
+/// What a live block is tied to, besides the stream on which it will be freed.
+#[derive(Clone, Default)]
+pub struct Ties {
+    /// The capture in which the block was allocated.
+    born_in: Option<Arc<Capture>>,
+    graphs: Vec<Arc<Capture>>,
+    declared: Vec<KeptStream>,
+}
+
+fn add_graph(graphs: &mut Vec<Arc<Capture>>, graph: &Arc<Capture>) {
+    graphs.retain(|kept| !kept.is_gone());
+    if !graphs.iter().any(|kept| Arc::ptr_eq(kept, graph)) {
+        graphs.push(graph.clone());
+    }
+}
+
+impl Ties {
+    pub fn born_in(capture: &Arc<Capture>) -> Self {
+        Self { born_in: Some(capture.clone()), graphs: vec![capture.clone()], declared: Vec::new() }
+    }
+
+    /// Declares a stream that uses the block, and the capture that it is in.
+    pub fn declare(&mut self, stream: &KeptStream, capture: Option<&Arc<Capture>>) {
+        if !self.declared.contains(stream) {
+            self.declared.push(*stream);
+        }
+        if let Some(capture) = capture {
+            add_graph(&mut self.graphs, capture);
+        }
+    }
+
+    /// Starts the gate of a block that is being freed, fencing each declared stream.
+    /// `timeline_of` finds the timeline of a stream by its id.
+    pub fn into_gate(
+        self,
+        timeline_of: impl Fn(StreamId, Context) -> Option<Arc<Timeline>>,
+    ) -> Gate {
+        let after = self.born_in.map(|capture| (capture, Vec::new()));
+        let mut gate = Gate { tickets: Tickets::default(), graphs: self.graphs, after };
+        for kept in &self.declared {
+            let timeline = |id: Option<StreamId>| {
+                id.and_then(|id| timeline_of(id, kept.context))
+                    .unwrap_or_else(|| Timeline::new(kept.context))
+            };
+            match kept.reach() {
+                Some((bound, Standing::Ready(id))) => gate.add_ready(&bound, &timeline(Some(id))),
+                Some((bound, Standing::Capturing)) => {
+                    gate.add_capturing(&bound, || timeline(kept.id))
+                }
+                _ => gate.add_untouchable(&timeline(kept.id)),
+            }
+        }
+        gate
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Gate {
+    pub tickets: Tickets,
+    graphs: Vec<Arc<Capture>>,
+    /// While the block has never left the capture in which it was born: the nodes that its free follows.
+    after: Option<(Arc<Capture>, Vec<GraphNode>)>,
+}
+
+impl From<Ticket> for Gate {
+    fn from(ticket: Ticket) -> Self {
+        Self { tickets: ticket.into(), ..Self::default() }
+    }
+}
+
+impl Gate {
+    /// Adds a ready stream's work so far, and fences it. If the fence fails, a later one serves.
+    pub fn add_ready(&mut self, stream: &Bound, timeline: &Arc<Timeline>) {
+        self.add_untouchable(timeline);
+        let _ = timeline.fence(stream);
+    }
+
+    /// Adds the work so far of a stream that cannot be fenced now.
+    pub fn add_untouchable(&mut self, timeline: &Arc<Timeline>) {
+        self.tickets.add(timeline.ticket(timeline.open()));
+        self.after = None;
+    }
+
+    /// Adds a capturing stream's graph. Unless the block was born in that capture, the stream may
+    /// also have used it before the capture began: `timeline` gives the timeline of that work.
+    pub fn add_capturing(&mut self, stream: &Bound, timeline: impl FnOnce() -> Arc<Timeline>) {
+        let Ok(position) = Position::of(stream) else {
+            // The graph may use the block, and nothing will tell when it is gone.
+            self.graphs.push(Capture::unwatched());
+            return self.add_untouchable(&timeline());
+        };
+        add_graph(&mut self.graphs, &position.capture);
+        match &mut self.after {
+            Some((born_in, after)) if Arc::ptr_eq(born_in, &position.capture) => {
+                after.extend(position.frontier)
+            }
+            _ => self.add_untouchable(&timeline()),
+        }
+    }
+
+    /// For a free that names no stream, which gives no position in a capture.
+    pub fn add_idle(&mut self) {
+        self.after = None;
+    }
+
+    pub fn is_held_by_graph(&self) -> bool {
+        self.graphs.iter().any(|graph| !graph.is_gone())
+    }
+
+    /// As of the last poll. Nobody can wait for a graph, so one that lives counts as unfenced.
+    pub fn progress(&self) -> Progress {
+        if self.is_held_by_graph() { Progress::Unfenced } else { self.tickets.progress() }
+    }
+
+    /// Whether the gate is exactly this one fence, so that another free can share it.
+    #[inline]
+    pub fn is_just(&self, timeline: &Arc<Timeline>, number: u64) -> bool {
+        self.graphs.is_empty()
+            && matches!(self.tickets.as_slice(), [only] if only.number == number && only.is_on(timeline))
+    }
+
+    /// Whether the stream with this timeline may take the block at once.
+    pub fn admits_stream(&self, timeline: &Arc<Timeline>) -> bool {
+        let passed =
+            |ticket: &Ticket| ticket.is_on(timeline) || ticket.progress() == Progress::Complete;
+        !self.is_held_by_graph() && self.tickets.as_slice().iter().all(passed)
+    }
+
+    /// Whether an allocation at this position may take the block: it was born in the same capture
+    /// and its free precedes the position.
+    pub fn admits_capture(
+        &self,
+        position: &Position,
+        precedes: &dyn Fn(&GraphNode) -> bool,
+    ) -> bool {
+        let ours = |graph: &Arc<Capture>| Arc::ptr_eq(graph, &position.capture);
+        self.after
+            .as_ref()
+            .is_some_and(|(born_in, after)| ours(born_in) && after.iter().all(precedes))
+            && self.graphs.iter().all(ours)
+    }
+
+    /// Adds another gate's conditions, for two neighbouring blocks that become one.
+    pub fn merge(&mut self, other: &Gate) {
+        self.tickets.add_all(&other.tickets);
+        other.graphs.iter().for_each(|graph| add_graph(&mut self.graphs, graph));
+        match (&mut self.after, &other.after) {
+            (Some((ours, after)), Some((theirs, more))) if Arc::ptr_eq(ours, theirs) => {
+                let new: Vec<_> =
+                    more.iter().filter(|node| !after.contains(node)).copied().collect();
+                after.extend(new);
+            }
+            _ => self.after = None,
+        }
+    }
+}

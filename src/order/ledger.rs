@@ -1,0 +1,142 @@
+//! One stream's frees since its last fence, and when the next fence is due.
+
+use super::{Ticket, Timeline};
+use crate::size::MIB;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A stream's first frees are each fenced, so that a short-lived stream leaves nothing behind.
+const EAGER_FREES: u32 = 32;
+/// After those, this share of all that the stream has freed may stay unfenced, up to the pool's cap.
+const SHARE_OF_TRAFFIC: usize = 32;
+const MOST_UNFENCED_FREES: u32 = 1024;
+/// What is charged, once between fences, for each stretch of this size that small frees empty.
+const STRETCH: usize = 2 * MIB;
+
+pub struct Ledger {
+    timeline: Arc<Timeline>,
+    /// The ranges freed on the stream and not known to be fenced, and the latest of their numbers.
+    unfenced: Vec<Range<usize>>,
+    unfenced_number: u64,
+    bytes: usize,
+    frees: u32,
+    stretches: u64,
+    budget: usize,
+    fences: u32,
+    traffic: usize,
+}
+
+impl Ledger {
+    pub fn new(timeline: Arc<Timeline>) -> Self {
+        let unfenced = Vec::new();
+        Self {
+            timeline,
+            unfenced,
+            unfenced_number: 0,
+            bytes: 0,
+            frees: 0,
+            stretches: 0,
+            budget: 0,
+            fences: 0,
+            traffic: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn timeline(&self) -> &Arc<Timeline> {
+        &self.timeline
+    }
+
+    /// The bytes that the stream may leave unfenced at present.
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
+    /// Counts a free. True if the call must now fence.
+    #[inline(always)]
+    pub fn count(&mut self, bytes: usize) -> bool {
+        self.bytes += bytes;
+        self.frees += 1;
+        self.bytes > self.budget || self.frees >= MOST_UNFENCED_FREES
+    }
+
+    /// A tiny unfenced free can keep a whole idle page from other streams, so charge for the page.
+    #[inline(always)]
+    pub fn count_emptied(&mut self, address: usize, free_run: usize) {
+        let bit = 1 << (address / STRETCH % 64);
+        if free_run >= STRETCH && self.stretches & bit == 0 {
+            self.stretches |= bit;
+            self.bytes += STRETCH.min(self.budget / 4);
+        }
+    }
+
+    /// Notes a range that the stream may reuse at once, under the fence with this number.
+    #[inline(always)]
+    pub fn note(&mut self, range: Range<usize>, number: u64) {
+        if number != self.unfenced_number {
+            self.turn(number);
+        }
+        match self.unfenced.last_mut() {
+            Some(last) if last.start == range.start => last.end = last.end.max(range.end),
+            _ => self.unfenced.push(range),
+        }
+    }
+
+    fn turn(&mut self, number: u64) {
+        if self.unfenced_number <= self.timeline.recorded() {
+            self.unfenced.clear();
+        } else if self.unfenced.len() > 2 * MOST_UNFENCED_FREES as usize {
+            // Fences keep failing: one range around them all bounds the list.
+            let hull =
+                self.unfenced.drain(..).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+            self.unfenced.extend(hull);
+        }
+        self.unfenced_number = number;
+    }
+
+    pub fn has_uncovered_frees(&self) -> bool {
+        self.frees > 0
+    }
+
+    /// Starts a new count. The caller then fences, after releasing its lock.
+    pub fn restart(&mut self, cap: usize) {
+        self.traffic = self.traffic.saturating_add(self.bytes);
+        self.fences = self.fences.saturating_add(1);
+        self.budget =
+            if self.fences < EAGER_FREES { 0 } else { cap.min(self.traffic / SHARE_OF_TRAFFIC) };
+        (self.bytes, self.frees, self.stretches) = (0, 0, 0);
+    }
+
+    /// A ticket for every range noted so far.
+    pub fn latest(&self) -> Ticket {
+        self.timeline.ticket(self.unfenced_number)
+    }
+
+    /// Splits a free range by the fence that covers each part. `stamp` is the highest number of any
+    /// free that it contains; without this, one unfenced byte would taint all that it merged with.
+    pub fn parts(&self, range: Range<usize>, stamp: u64) -> Vec<(Range<usize>, u64)> {
+        let recorded = self.timeline.recorded();
+        if stamp <= recorded {
+            return vec![(range, stamp)];
+        }
+        let overlaps = |noted: &&Range<usize>| noted.start < range.end && range.start < noted.end;
+        let mut noted: Vec<_> = self.unfenced.iter().filter(overlaps).collect();
+        noted.sort_unstable_by_key(|noted| noted.start);
+        let (mut parts, mut next) = (Vec::<(Range<usize>, u64)>::new(), range.start);
+        for noted in noted {
+            if noted.start > next {
+                parts.push((next..noted.start, recorded));
+            }
+            let start = next.max(noted.start);
+            next = next.max(noted.end.min(range.end));
+            match parts.last_mut() {
+                Some((last, number)) if *number == stamp => last.end = next,
+                _ => parts.push((start..next, stamp)),
+            }
+        }
+        if next < range.end {
+            parts.push((next..range.end, recorded));
+        }
+        parts
+    }
+}

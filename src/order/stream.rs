@@ -1,0 +1,145 @@
+//! What a stream handle means, now and later.
+
+use super::{Capture, Position};
+use crate::driver::{CaptureStatus, Context, Device, Entered, Stream, StreamId};
+use crate::error::{Error, Result};
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// The device that a resource belongs to, which gives the default handles their meaning.
+#[derive(Clone, Copy, Debug)]
+pub struct Home {
+    pub device: Device,
+    pub context: Context,
+}
+
+impl Home {
+    pub fn new(device: Device) -> Result<Self> {
+        Ok(Self { device, context: device.context()? })
+    }
+
+    /// Makes the device current. A context of the caller's own on that device stays.
+    pub fn enter(&self) -> Result<Entered> {
+        match Context::current()? {
+            Some(context) if context == self.context || Device::current()? == self.device => {
+                Ok(Entered::NOTHING)
+            }
+            _ => self.context.enter(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// The stream runs its work, and may be fenced.
+    Ready(StreamId),
+    Capturing,
+    /// The stream must not be touched, and cannot be identified.
+    Barred,
+}
+
+/// A stream passed to the present call, with the context that gives it its meaning made current.
+pub struct Bound {
+    pub stream: Stream,
+    _entered: Entered,
+}
+
+impl Bound {
+    #[inline(always)]
+    pub fn new(stream: Stream, home: &Home) -> Result<Self> {
+        let _entered = if stream.is_default() { home.enter()? } else { Entered::NOTHING };
+        Ok(Self { stream, _entered })
+    }
+
+    /// For memory that belongs to no device. `None` means that the stream can have no work,
+    /// because CUDA is not in use.
+    pub fn anywhere(stream: Stream) -> Result<Option<Self>> {
+        if !stream.is_default() {
+            return Ok(Some(Self { stream, _entered: Entered::NOTHING }));
+        }
+        Context::in_use()?
+            .map(|context| Ok(Self { stream, _entered: context.enter()? }))
+            .transpose()
+    }
+
+    /// Binds to `home` if there is one, and otherwise as [`Self::anywhere`].
+    pub fn at(stream: Stream, home: Option<&Home>) -> Result<Option<Self>> {
+        match home {
+            Some(home) => Self::new(stream, home).map(Some),
+            None => Self::anywhere(stream),
+        }
+    }
+
+    #[inline(always)]
+    pub fn standing(&self) -> Result<Standing> {
+        Ok(match self.stream.capture_status()? {
+            CaptureStatus::None => Standing::Ready(self.stream.id()?),
+            CaptureStatus::Active => Standing::Capturing,
+            CaptureStatus::Barred => Standing::Barred,
+        })
+    }
+
+    /// Waits for the stream's work. A stream in a capture is refused, and the capture kept.
+    pub fn synchronize(&self) -> Result<()> {
+        match self.stream.capture_status()? {
+            CaptureStatus::None => self.stream.synchronize(),
+            _ => Err(Error::InvalidState(
+                "a stream cannot be waited for during a graph capture".into(),
+            )),
+        }
+    }
+
+    pub fn keep(&self) -> Result<KeptStream> {
+        let id = match self.standing()? {
+            Standing::Ready(id) => Some(id),
+            Standing::Capturing | Standing::Barred => None,
+        };
+        let thread = (self.stream == Stream::PER_THREAD).then(this_thread);
+        Ok(KeptStream { stream: self.stream, context: self.stream.context()?, id, thread })
+    }
+}
+
+/// A stream stored for a later call. Its owner has promised to keep it alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeptStream {
+    pub stream: Stream,
+    pub context: Context,
+    /// Unknown if the stream was capturing.
+    pub id: Option<StreamId>,
+    thread: Option<u64>,
+}
+
+impl KeptStream {
+    /// Binds the stream again, unless its handle now means another or the driver fails.
+    pub fn reach(&self) -> Option<(Bound, Standing)> {
+        if self.thread.is_some_and(|thread| thread != this_thread()) {
+            return None;
+        }
+        let _entered =
+            if self.stream.is_default() { self.context.enter().ok()? } else { Entered::NOTHING };
+        let bound = Bound { stream: self.stream, _entered };
+        match (bound.standing().ok()?, self.id) {
+            (Standing::Ready(now), Some(kept)) if now != kept => None,
+            (standing, _) => Some((bound, standing)),
+        }
+    }
+
+    /// The capture that the stream is in, if it was capturing when it was kept.
+    pub fn capture(&self) -> Result<Option<Arc<Capture>>> {
+        match self.id.is_none().then(|| self.reach()).flatten() {
+            Some((bound, Standing::Capturing)) => Ok(Some(Position::of(&bound)?.capture)),
+            _ => Ok(None),
+        }
+    }
+}
+
+/// A number that no other thread has had. The system's thread ids are recycled.
+fn this_thread() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
+    if NUMBER.get() == 0 {
+        NUMBER.set(NEXT.fetch_add(1, Ordering::Relaxed));
+    }
+    NUMBER.get()
+}

@@ -1,0 +1,59 @@
+//! Memory resources: the trait, the two handles, and every resource that Weir supplies.
+
+pub mod adaptor;
+pub mod current;
+mod handle;
+pub mod pool_properties;
+pub mod property;
+pub mod source;
+mod table;
+mod user;
+
+pub use handle::{AnyResource, Node, ResourceRef};
+pub use property::{Query, Traits};
+pub use table::Vtable;
+pub use user::User;
+
+use crate::driver::Stream;
+use crate::error::{Error, Result};
+use crate::order::KeptStream;
+use crate::size::Layout;
+use std::any::Any;
+
+/// Call these through a [`ResourceRef`], which deals with zero sizes and null pointers.
+///
+/// A free that gives an error has changed nothing. One that meets a driver failure takes the block
+/// and succeeds.
+pub trait Resource: Any + Send + Sync {
+    fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize>;
+    fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()>;
+    fn allocate_sync(&self, layout: Layout) -> Result<usize>;
+    fn deallocate_sync(&self, address: usize, layout: Layout) -> Result<()>;
+
+    /// Whether the resource has the property. An adaptor has those of its upstream.
+    fn property(&self, query: &mut Query<'_>) -> Result<bool> {
+        self.upstream().map_or(Ok(false), |upstream| upstream.property(query))
+    }
+
+    /// For an adaptor, the resource that it passes its calls to.
+    fn upstream(&self) -> Option<ResourceRef<'_>> {
+        None
+    }
+
+    /// Whether each may free the other's memory. Identity is tested before this is asked.
+    fn equals(&self, _other: ResourceRef<'_>) -> bool {
+        false
+    }
+
+    /// Declares a further stream that uses a live block, to be fenced when the block is freed.
+    fn record_stream(&self, address: usize, stream: &KeptStream) -> Result<()> {
+        match self.upstream() {
+            Some(upstream) => upstream.record_stream(address, stream),
+            None => Err(cannot_record_stream()),
+        }
+    }
+}
+
+fn cannot_record_stream() -> Error {
+    Error::Unsupported("this resource cannot follow further streams that use a block".into())
+}

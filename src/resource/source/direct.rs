@@ -1,0 +1,238 @@
+//! Host, pinned, device and managed memory, one system allocation for each block.
+
+use super::{allocate_aligned, device_traits, not_live, wrong_size};
+use crate::driver::{Attribute, Context, Device, Stream, host, life, memory};
+use crate::error::{Error, Result};
+use crate::order::janitor::{self, Effort};
+use crate::order::{Bound, Gate, Home, KeptStream, Position, Progress, Standing, Ties, Timeline};
+use crate::resource::{Query, Resource, ResourceRef, Traits};
+use crate::size::{Bytes, Layout};
+use crate::sync::{Mutex, SpinLock};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Host,
+    Pinned,
+    Device(Device),
+    Managed(Device),
+}
+
+/// Where a block came from, which is all that giving it back needs.
+#[derive(Clone, Copy)]
+struct Origin {
+    kind: Kind,
+    context: Option<Context>,
+}
+
+impl Origin {
+    fn allocate(self, bytes: usize) -> Result<usize> {
+        let _entered = self.context.map(Context::enter).transpose()?;
+        match self.kind {
+            Kind::Pinned => memory::allocate_pinned(bytes),
+            Kind::Managed(_) => memory::allocate_managed(bytes),
+            _ => memory::allocate_device(bytes),
+        }
+    }
+
+    fn free(self, base: usize) -> Result<()> {
+        let _entered = self.context.map(Context::enter).transpose()?;
+        match self.kind {
+            Kind::Host => {
+                host::free(base);
+                Ok(())
+            }
+            Kind::Pinned => memory::free_pinned(base),
+            Kind::Device(_) | Kind::Managed(_) => memory::free_device(base),
+        }
+    }
+}
+
+struct Block {
+    origin: Origin,
+    base: usize,
+    bytes: usize,
+    ties: Ties,
+}
+
+/// One table for the process, since equal resources free each other's blocks.
+static LIVE: SpinLock<BTreeMap<usize, Block>> = SpinLock::new(BTreeMap::new());
+
+pub struct Direct {
+    origin: Origin,
+    home: Option<Home>,
+    traits: Traits,
+}
+
+impl Direct {
+    pub fn host() -> Self {
+        let traits = Traits { host: true, ..Traits::default() };
+        Self { origin: Origin { kind: Kind::Host, context: None }, home: None, traits }
+    }
+
+    pub fn pinned() -> Result<Self> {
+        let origin = Origin { kind: Kind::Pinned, context: Some(Device::current()?.context()?) };
+        Ok(Self {
+            origin,
+            home: None,
+            traits: Traits { host: true, device: true, ..Traits::default() },
+        })
+    }
+
+    pub fn device(device: Device) -> Result<Self> {
+        Self::on(device, Kind::Device(device), device_traits(device)?)
+    }
+
+    pub fn managed(device: Device) -> Result<Self> {
+        if !device.supports(Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY)? {
+            return Err(Error::Unsupported(format!(
+                "device {} has no managed memory",
+                device.ordinal()
+            )));
+        }
+        let traits = Traits { host: true, device: true, owner: Some(device), ..Traits::default() };
+        Self::on(device, Kind::Managed(device), traits)
+    }
+
+    fn on(device: Device, kind: Kind, traits: Traits) -> Result<Self> {
+        let home = Home::new(device)?;
+        Ok(Self { origin: Origin { kind, context: Some(home.context) }, home: Some(home), traits })
+    }
+
+    /// The start of the system allocation that holds a live block.
+    pub fn base_of(&self, address: usize) -> Result<usize> {
+        self.with_block(address, |block| block.base)
+    }
+
+    fn with_block<T>(&self, address: usize, visit: impl FnOnce(&mut Block) -> T) -> Result<T> {
+        let mut live = LIVE.lock();
+        let block = live.get_mut(&address).filter(|block| block.origin.kind == self.origin.kind);
+        block.map(visit).ok_or_else(|| not_live(address))
+    }
+
+    fn obtain(&self, layout: Layout, ties: Ties) -> Result<usize> {
+        let origin = self.origin;
+        let attempt = || match origin.kind {
+            Kind::Host => host::allocate(layout).map(|base| (base, base)),
+            _ => allocate_aligned(layout, |bytes| origin.allocate(bytes), |base| origin.free(base)),
+        };
+        let (base, address) = attempt().or_else(|error| match error {
+            Error::OutOfMemory(cause) => {
+                janitor::run(Effort::Poll);
+                attempt().map_err(|_| {
+                    Error::OutOfMemory(format!("{} requested: {cause}", Bytes(layout.bytes())))
+                })
+            }
+            error => Err(error),
+        })?;
+        LIVE.lock().insert(address, Block { origin, base, bytes: layout.bytes(), ties });
+        Ok(address)
+    }
+
+    /// Takes a live block, lets `order` add to its gate, and frees it once that is open.
+    fn release(&self, address: usize, layout: Layout, order: impl FnOnce(&mut Gate)) -> Result<()> {
+        let mut live = LIVE.lock();
+        let block = match live.entry(address) {
+            std::collections::btree_map::Entry::Occupied(entry)
+                if entry.get().origin.kind == self.origin.kind =>
+            {
+                if entry.get().bytes != layout.bytes() {
+                    return Err(wrong_size(address, entry.get().bytes, layout.bytes()));
+                }
+                entry.remove()
+            }
+            _ => return Err(not_live(address)),
+        };
+        drop(live);
+        let mut gate = block.ties.into_gate(|_, _| None);
+        order(&mut gate);
+        let _ = gate.tickets.wait_fenced();
+        let (origin, base) = (block.origin, block.base);
+        if (gate.progress() != Progress::Complete || origin.free(base).is_err())
+            && life::is_running()
+        {
+            free_later(origin, base, gate);
+        }
+        Ok(())
+    }
+
+    /// Waits for a ready stream. For any other, adds to the gate what must be waited for instead.
+    fn order_after(&self, stream: Stream, gate: &mut Gate) {
+        let bound = Bound::at(stream, self.home.as_ref());
+        let context = match &bound {
+            Ok(None) => return gate.add_idle(),
+            Ok(Some(bound)) => bound.stream.context().ok(),
+            Err(_) => None,
+        };
+        let context = context
+            .or(self.origin.context)
+            .or_else(|| Device::current().and_then(Device::context).ok());
+        let Some(context) = context else { return };
+        match bound.ok().flatten().map(|bound| (bound.standing(), bound)) {
+            Some((Ok(Standing::Ready(_)), bound)) if bound.stream.synchronize().is_ok() => {
+                gate.add_idle()
+            }
+            Some((Ok(Standing::Capturing), bound)) => {
+                gate.add_capturing(&bound, || Timeline::new(context))
+            }
+            _ => gate.add_untouchable(&Timeline::new(context)),
+        }
+    }
+}
+
+fn free_later(origin: Origin, base: usize, gate: Gate) {
+    let waiting = Mutex::new(Some(gate));
+    janitor::add(move |effort| {
+        let mut waiting = waiting.lock();
+        let Some(gate) = waiting.as_mut() else { return true };
+        if effort == Effort::Force && !gate.is_held_by_graph() {
+            let _ = gate.tickets.fence_contexts();
+        }
+        gate.tickets.poll();
+        if gate.progress() == Progress::Complete && origin.free(base).is_ok() {
+            *waiting = None;
+        }
+        waiting.is_none()
+    });
+}
+
+impl Resource for Direct {
+    fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
+        let bound = if life::is_running() { Bound::at(stream, self.home.as_ref())? } else { None };
+        let ties = match bound {
+            Some(bound) if bound.standing()? == Standing::Capturing => {
+                Ties::born_in(&Position::of(&bound)?.capture)
+            }
+            _ => Ties::default(),
+        };
+        self.obtain(layout, ties)
+    }
+
+    fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
+        if !life::is_running() {
+            return Ok(());
+        }
+        self.release(address, layout, |gate| self.order_after(stream, gate))
+    }
+
+    fn allocate_sync(&self, layout: Layout) -> Result<usize> {
+        self.obtain(layout, Ties::default())
+    }
+
+    fn deallocate_sync(&self, address: usize, layout: Layout) -> Result<()> {
+        self.release(address, layout, Gate::add_idle)
+    }
+
+    fn property(&self, query: &mut Query<'_>) -> Result<bool> {
+        self.traits.answer(query)
+    }
+
+    fn equals(&self, other: ResourceRef<'_>) -> bool {
+        other.downcast::<Self>().is_some_and(|other| other.origin.kind == self.origin.kind)
+    }
+
+    fn record_stream(&self, address: usize, stream: &KeptStream) -> Result<()> {
+        let capture = stream.capture()?;
+        self.with_block(address, |block| block.ties.declare(stream, capture.as_ref()))
+    }
+}

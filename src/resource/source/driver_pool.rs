@@ -1,0 +1,176 @@
+//! The driver's own pool, the one behind `cudaMallocAsync`.
+
+use super::{allocate_aligned, not_live, wrong_size};
+use crate::driver::{self, Attribute, Device, ExportKind, NativePool, Stream, life};
+use crate::error::{Error, Result};
+use crate::order::{Bound, Home};
+use crate::resource::pool_properties::{PoolProperties, WEIR_UNLIMITED, refuse_if};
+use crate::resource::{Query, Resource, ResourceRef, Traits};
+use crate::size::Layout;
+use crate::sync::SpinLock;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy)]
+struct Block {
+    pool: usize,
+    base: usize,
+    bytes: usize,
+}
+
+/// One table for the process, since resources over one pool free each other's blocks.
+static LIVE: SpinLock<BTreeMap<usize, Block>> = SpinLock::new(BTreeMap::new());
+
+/// A block as another process can import it.
+pub struct SharedBlock {
+    pub token: [u8; 64],
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+pub struct DriverPool {
+    pool: NativePool,
+    home: Home,
+    export: Option<ExportKind>,
+}
+
+impl DriverPool {
+    pub fn new(properties: &PoolProperties) -> Result<Self> {
+        properties.check()?;
+        let tuned = properties.backing.is_some() || properties.compact || properties.page_size != 0;
+        refuse_if(tuned, "a driver pool has no backing, compact or page size setting")?;
+        refuse_if(
+            properties.numa_node != -1,
+            "a driver pool is device memory, so it has no NUMA node",
+        )?;
+        let home = Home::new(Device::new(properties.device)?)?;
+        check_support(home.device, properties)?;
+        let _entered = home.context.enter()?;
+        let max_size = if properties.max_size == WEIR_UNLIMITED { 0 } else { properties.max_size };
+        let pool = NativePool::new(home.device, max_size, properties.export)?;
+        pool.set_release_threshold(properties.release_threshold)?;
+        let this = Self { pool, home, export: properties.export };
+        if properties.initial_size > 0 {
+            let layout = Layout::new(properties.initial_size, 0)?;
+            this.deallocate_sync(this.allocate_sync(layout)?, layout)?;
+            home.device.private_stream()?.synchronize()?;
+        }
+        Ok(this)
+    }
+
+    pub fn borrow(device: Device, handle: usize) -> Result<Self> {
+        refuse_if(handle == 0, "the pool handle is null")?;
+        Ok(Self { pool: NativePool::borrow(handle), home: Home::new(device)?, export: None })
+    }
+
+    pub fn import(device: Device, kind: ExportKind, shared: [u8; 64]) -> Result<Self> {
+        let home = Home::new(device)?;
+        let _entered = home.context.enter()?;
+        Ok(Self { pool: NativePool::import(kind, shared)?, home, export: None })
+    }
+
+    pub fn handle(&self) -> usize {
+        self.pool.handle()
+    }
+
+    pub fn export(&self) -> Result<(ExportKind, [u8; 64])> {
+        let cause = "the pool was not made with an export handle type";
+        let kind = self.export.ok_or_else(|| Error::Unsupported(cause.into()))?;
+        let _entered = self.home.context.enter()?;
+        Ok((kind, self.pool.export(kind)?))
+    }
+
+    pub fn export_block(&self, address: usize) -> Result<SharedBlock> {
+        let block = self.block(&LIVE.lock(), address)?;
+        let _entered = self.home.context.enter()?;
+        Ok(SharedBlock {
+            token: self.pool.export_block(block.base)?,
+            offset: address - block.base,
+            bytes: block.bytes,
+        })
+    }
+
+    pub fn import_block(&self, shared: &SharedBlock) -> Result<usize> {
+        let _entered = self.home.context.enter()?;
+        let base = self.pool.import_block(shared.token)?;
+        Ok(self.enter(base, base + shared.offset, shared.bytes))
+    }
+
+    fn enter(&self, base: usize, address: usize, bytes: usize) -> usize {
+        LIVE.lock().insert(address, Block { pool: self.handle(), base, bytes });
+        address
+    }
+
+    fn block(&self, live: &BTreeMap<usize, Block>, address: usize) -> Result<Block> {
+        live.get(&address)
+            .copied()
+            .filter(|block| block.pool == self.handle())
+            .ok_or_else(|| not_live(address))
+    }
+}
+
+fn check_support(device: Device, properties: &PoolProperties) -> Result<()> {
+    let ordinal = device.ordinal();
+    if !device.supports(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? {
+        return Err(Error::Unsupported(format!("device {ordinal} has no driver pools")));
+    }
+    if properties.max_size != WEIR_UNLIMITED && driver::version()? < 12020 {
+        return Err(Error::Unsupported("a driver pool with a maximum size needs CUDA 12.2".into()));
+    }
+    let kinds = || device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES);
+    match properties.export {
+        Some(kind) if kinds()? & kind as i32 == 0 => Err(Error::Unsupported(format!(
+            "device {ordinal} cannot export pools with handle type {}",
+            kind as i32
+        ))),
+        _ => Ok(()),
+    }
+}
+
+impl Resource for DriverPool {
+    fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
+        let _entered = self.home.enter()?;
+        let allocate = |bytes| self.pool.allocate(stream, bytes);
+        let (base, address) =
+            allocate_aligned(layout, allocate, |base| self.pool.free(stream, base))?;
+        Ok(self.enter(base, address, layout.bytes()))
+    }
+
+    fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
+        if !life::is_running() {
+            return Ok(());
+        }
+        let mut live = LIVE.lock();
+        let block = self.block(&live, address)?;
+        if block.bytes != layout.bytes() {
+            return Err(wrong_size(address, block.bytes, layout.bytes()));
+        }
+        live.remove(&address);
+        drop(live);
+        // If the driver refuses, the block is still the caller's to free.
+        let freed = Bound::new(stream, &self.home)
+            .and_then(|bound| self.pool.free(bound.stream, block.base));
+        freed.inspect_err(|_| _ = self.enter(block.base, address, block.bytes))
+    }
+
+    fn allocate_sync(&self, layout: Layout) -> Result<usize> {
+        let stream = self.home.device.private_stream()?;
+        let address = self.allocate(stream, layout)?;
+        stream.synchronize().inspect_err(|_| drop(self.deallocate(stream, address, layout)))?;
+        Ok(address)
+    }
+
+    fn deallocate_sync(&self, address: usize, layout: Layout) -> Result<()> {
+        if !life::is_running() {
+            return Ok(());
+        }
+        self.deallocate(self.home.device.private_stream()?, address, layout)
+    }
+
+    fn property(&self, query: &mut Query<'_>) -> Result<bool> {
+        Traits { device: true, owner: Some(self.home.device), ..Traits::default() }.answer(query)
+    }
+
+    fn equals(&self, other: ResourceRef<'_>) -> bool {
+        other.downcast::<Self>().is_some_and(|other| other.handle() == self.handle())
+    }
+}
