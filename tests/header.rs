@@ -72,6 +72,14 @@ fn the_committed_header_matches_the_source() {
 }
 
 #[test]
+fn every_name_in_the_header_has_the_prefix() {
+    let header = generate();
+    let named = |line: &&str| line.starts_with("typedef ") || line.starts_with("#define ");
+    let strays = header.lines().filter(named).filter(|line| !line.to_lowercase().contains("weir_"));
+    assert_eq!(strays.collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
 fn the_version_constant_is_the_package_version() {
     let parts = env!("CARGO_PKG_VERSION").split('.').map(|part| part.parse::<u32>().unwrap());
     assert_eq!(ffi::weir_version(), parts.fold(0, |version, part| version * 100 + part));

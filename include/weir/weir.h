@@ -46,11 +46,6 @@ typedef struct CUstream_st *weir_stream;
 typedef struct weir_any_resource weir_any_resource;
 
 /**
- * Restores the caller's context when dropped.
- */
-typedef struct Entered Entered;
-
-/**
  * The settings for a pool. Not thread-safe; a pool copies what it needs when it is made.
  */
 typedef struct weir_pool_properties weir_pool_properties;
@@ -171,8 +166,6 @@ typedef struct weir_ipc_handle {
  * Where a pool's memory comes from: one of the `WEIR_BACKING_` values.
  */
 typedef int32_t weir_backing;
-
-
 
 /**
  * The call succeeded.

@@ -173,7 +173,7 @@ pub struct Entered {
 }
 
 impl Entered {
-    pub const NOTHING: Self = Self { pushed: false, _this_thread: PhantomData };
+    pub(crate) const NOTHING: Self = Self { pushed: false, _this_thread: PhantomData };
 
     #[cold]
     fn pop() {

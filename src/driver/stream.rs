@@ -22,6 +22,7 @@ pub enum CaptureStatus {
     Barred,
 }
 
+/// cbindgen:ignore
 impl Stream {
     pub const NULL: Self = Self(0);
     pub const LEGACY: Self = Self(1);
