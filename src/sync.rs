@@ -1,6 +1,6 @@
 //! The locks that the library uses, named in one place.
 
-pub use parking_lot::Mutex;
+pub use parking_lot::{Mutex, ReentrantMutex};
 
 /// For sections of a few dozen instructions. Unlocking is a plain store, which halves the
 /// uncontended cost of a sleeping lock; a waiter yields its core.

@@ -92,6 +92,8 @@ fn c_and_rust_agree_on_layouts() {
         ("weir_status", size_of::<ffi::Status>()),
         ("weir_resource_ref", size_of::<ffi::RawRef>()),
         ("weir_resource_vtable", size_of::<ffi::Vtable>()),
+        ("weir_allocation_counters", size_of::<ffi::AllocationCounters>()),
+        ("weir_tracked_block", size_of::<ffi::TrackedBlock>()),
         ("weir_shared_pool", size_of::<ffi::SharedPool>()),
         ("weir_ipc_handle", size_of::<ffi::IpcHandle>()),
     ];

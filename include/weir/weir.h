@@ -116,6 +116,22 @@ typedef struct weir_resource_ref {
 } weir_resource_ref;
 
 /**
+ * Called when a request for `bytes` has run out of memory for the `attempt`th time, from 1. Set
+ * `*retry`, which starts as 0, to try again. A status other than `WEIR_OK` becomes the request's.
+ * It runs on the allocating thread, so on several at once, and may free and allocate; a request of
+ * its own that fails does not call it again.
+ */
+typedef weir_status (*weir_failure_callback)(void *user_data,
+                                             size_t bytes,
+                                             size_t attempt,
+                                             int32_t *retry);
+
+/**
+ * Ends Weir's use of a callback's data. It is called once, on any thread, and may be NULL.
+ */
+typedef void (*weir_destructor)(void *user_data);
+
+/**
  * How a driver pool is shared with other processes: one of the `WEIR_EXPORT_` values.
  */
 typedef int32_t weir_export_handle_type;
@@ -161,6 +177,52 @@ typedef struct weir_ipc_handle {
    */
   size_t bytes;
 } weir_ipc_handle;
+
+/**
+ * What passed through a statistics adaptor in one scope. Sizes are as requested. The live figures
+ * are negative if the scope freed more than it allocated.
+ */
+typedef struct weir_allocation_counters {
+  /**
+   * `sizeof(weir_allocation_counters)`.
+   */
+  size_t struct_size;
+  int64_t live_bytes;
+  int64_t peak_live_bytes;
+  /**
+   * The sum over every allocation, freed or not.
+   */
+  int64_t total_bytes;
+  int64_t live_blocks;
+  int64_t peak_live_blocks;
+  int64_t total_blocks;
+} weir_allocation_counters;
+
+/**
+ * An outstanding block. It is valid during the visitor's call.
+ */
+typedef struct weir_tracked_block {
+  /**
+   * Set by Weir; later releases may add fields.
+   */
+  size_t struct_size;
+  void *ptr;
+  size_t bytes;
+  size_t alignment;
+  /**
+   * The allocation's stream, which may since have been destroyed; null for a synchronous one.
+   */
+  weir_stream stream;
+  /**
+   * The allocation's call stack as text, or NULL if stacks are not captured.
+   */
+  const char *stack;
+} weir_tracked_block;
+
+/**
+ * A status other than `WEIR_OK` ends the visit and becomes its status.
+ */
+typedef weir_status (*weir_block_visitor)(void *user_data, const struct weir_tracked_block *block);
 
 /**
  * Where a pool's memory comes from: one of the `WEIR_BACKING_` values.
@@ -255,6 +317,90 @@ typedef int32_t weir_backing;
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * Makes an adaptor that refuses, as `WEIR_ERROR_OUT_OF_MEMORY`, a request that would take the live
+ * bytes past `limit`. Each size counts rounded up to `granularity`: a power of two up to 2 MiB, or
+ * 0 for 256. Allocating and freeing take no lock.
+ *
+ * Every adaptor owns its upstream, which must be promotable, has its properties, and is equal only
+ * to itself. A function for one kind of adaptor or pool takes the outermost of that kind in a stack.
+ */
+weir_status weir_limit_adaptor_create(struct weir_resource_ref upstream,
+                                      size_t limit,
+                                      size_t granularity,
+                                      struct weir_any_resource **out);
+
+weir_status weir_limit_adaptor_get_limit(struct weir_resource_ref adaptor, size_t *out);
+
+/**
+ * Changes the limit for later requests. Live blocks stay, even if they exceed it.
+ */
+weir_status weir_limit_adaptor_set_limit(struct weir_resource_ref adaptor, size_t limit);
+
+/**
+ * The rounded bytes that count against the limit, requests in progress included.
+ */
+weir_status weir_limit_adaptor_get_live_bytes(struct weir_resource_ref adaptor, size_t *out);
+
+/**
+ * Makes an adaptor that calls `callback` when its upstream is out of memory, at most `max_retries`
+ * times for one request. Other failures pass through. `destructor` runs when the adaptor is
+ * destroyed; if this call fails, `user_data` stays the caller's.
+ */
+weir_status weir_failure_callback_adaptor_create(struct weir_resource_ref upstream,
+                                                 size_t max_retries,
+                                                 weir_failure_callback callback,
+                                                 void *user_data,
+                                                 weir_destructor destructor,
+                                                 struct weir_any_resource **out);
+
+/**
+ * Makes an adaptor that raises the alignment of each request of at least `threshold` bytes to
+ * `alignment`. A greater alignment in the request stands, and sizes are unchanged.
+ */
+weir_status weir_alignment_adaptor_create(struct weir_resource_ref upstream,
+                                          size_t alignment,
+                                          size_t threshold,
+                                          struct weir_any_resource **out);
+
+/**
+ * Makes an adaptor that prefetches each new block of managed memory, on its stream, to the
+ * upstream's device or, if that has none, the current one. A synchronous allocation waits for the
+ * prefetch. It does nothing for other memory, during a graph capture, or on a device without
+ * concurrent managed access.
+ */
+weir_status weir_prefetch_adaptor_create(struct weir_resource_ref upstream,
+                                         struct weir_any_resource **out);
+
+/**
+ * Makes an adaptor for a user's resource that is not thread-safe. It holds one lock, which the
+ * same thread may take again, while the upstream allocates, frees or gives a property.
+ */
+weir_status weir_lock_adaptor_create(struct weir_resource_ref upstream,
+                                     struct weir_any_resource **out);
+
+/**
+ * Makes an adaptor that asks `secondary` when `primary` is out of memory. Frees and
+ * `weir_record_stream` go to whichever served the block.
+ *
+ * It has the properties that both have, with the values that they agree on. If only one has a
+ * device, that is the adaptor's, and a null stream is that device's for both. Resources of
+ * different devices, or with no kind of access in common, are `WEIR_ERROR_INVALID_ARGUMENT`.
+ * `primary` counts as the upstream for `weir_resource_get_upstream` and the pool functions.
+ */
+weir_status weir_fallback_adaptor_create(struct weir_resource_ref primary,
+                                         struct weir_resource_ref secondary,
+                                         struct weir_any_resource **out);
+
+/**
+ * Makes an adaptor that sends requests of up to `max_small_bytes` to `small_blocks`, and others to
+ * `large_blocks`. The rest is as for `weir_fallback_adaptor_create`, with `small_blocks` as primary.
+ */
+weir_status weir_routing_adaptor_create(struct weir_resource_ref small_blocks,
+                                        struct weir_resource_ref large_blocks,
+                                        size_t max_small_bytes,
+                                        struct weir_any_resource **out);
 
 /**
  * Allocates memory for work queued on `stream` from now on.
@@ -421,6 +567,84 @@ const char *weir_last_error_message(void);
  * For a callback that is about to fail: the message that its caller will see. NULL is ignored.
  */
 void weir_set_last_error_message(const char *message);
+
+/**
+ * Makes an adaptor that counts bytes and blocks. Allocating and freeing take no lock.
+ */
+weir_status weir_statistics_adaptor_create(struct weir_resource_ref upstream,
+                                           struct weir_any_resource **out);
+
+/**
+ * The counters of the innermost scope; with none open, since the adaptor was made.
+ */
+weir_status weir_statistics_adaptor_get_counters(struct weir_resource_ref adaptor,
+                                                 struct weir_allocation_counters *out);
+
+/**
+ * Opens a scope whose counters start at zero, and gives those of the scope around it unless `out`
+ * is NULL. All threads share one stack of scopes.
+ */
+weir_status weir_statistics_adaptor_push_scope(struct weir_resource_ref adaptor,
+                                               struct weir_allocation_counters *out);
+
+/**
+ * Closes the innermost scope, gives its counters unless `out` is NULL, and folds them into the
+ * scope around it. `WEIR_ERROR_INVALID_STATE` if none is open.
+ */
+weir_status weir_statistics_adaptor_pop_scope(struct weir_resource_ref adaptor,
+                                              struct weir_allocation_counters *out);
+
+/**
+ * Makes an adaptor that remembers each outstanding block, with the call stack that allocated it if
+ * `capture_stacks` is set. It refuses the free of an unknown pointer or with a wrong size, and
+ * reports on standard error the blocks that are left when it is destroyed.
+ */
+weir_status weir_tracking_adaptor_create(struct weir_resource_ref upstream,
+                                         bool capture_stacks,
+                                         struct weir_any_resource **out);
+
+/**
+ * The number of outstanding blocks and the sum of their sizes. It takes time for each block.
+ */
+weir_status weir_tracking_adaptor_get_outstanding(struct weir_resource_ref adaptor,
+                                                  size_t *blocks,
+                                                  size_t *bytes);
+
+/**
+ * Calls `visitor` for each block that is outstanding now, oldest first. It may free the block.
+ */
+weir_status weir_tracking_adaptor_visit(struct weir_resource_ref adaptor,
+                                        weir_block_visitor visitor,
+                                        void *user_data);
+
+/**
+ * Describes the outstanding blocks, oldest first: a line `0x...: N B` each, then its stack. As
+ * with `snprintf`, `text` gets what fits in `capacity` with a NUL, and may be NULL if that is 0;
+ * `length` is that of the whole text.
+ */
+weir_status weir_tracking_adaptor_report(struct weir_resource_ref adaptor,
+                                         char *text,
+                                         size_t capacity,
+                                         size_t *length);
+
+/**
+ * Makes an adaptor that logs each allocation, failure and free to `path`, in RMM's CSV format,
+ * which `weir replay` reads. A NULL path means the variable `RMM_LOG_FILE`. The file is emptied,
+ * unless another adaptor has it open: then they share it. `WEIR_ERROR_IO` if it cannot be written.
+ *
+ * The log is complete once the adaptor is destroyed or the process exits normally. With
+ * `auto_flush` each row is written at once, and so survives a crash. A forked child logs nothing.
+ */
+weir_status weir_logging_adaptor_create(struct weir_resource_ref upstream,
+                                        const char *path,
+                                        bool auto_flush,
+                                        struct weir_any_resource **out);
+
+/**
+ * Writes the rows so far to the file. A failed write ends the log without failing any allocation;
+ * it is reported once on standard error, and here as `WEIR_ERROR_IO`.
+ */
+weir_status weir_logging_adaptor_flush(struct weir_resource_ref adaptor);
 
 /**
  * Makes properties with the defaults. A setter refuses a value that is wrong in itself; values

@@ -9,6 +9,7 @@ use cudarc::driver::sys::{self, CUmemAccessDesc, CUmemAllocationProp, CUmemPoolP
 use once_cell::sync::OnceCell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
+pub const INVALID_VALUE: i32 = 1;
 pub const OUT_OF_MEMORY: i32 = 2;
 const STUB_LIBRARY: i32 = 34;
 pub const NOT_READY: i32 = 600;
@@ -89,6 +90,7 @@ table! {
     cuMemAlloc_v2(*mut usize, usize);
     cuMemFree_v2(usize);
     cuMemAllocManaged(*mut usize, usize, c_uint);
+    cuMemPrefetchAsync(usize, usize, c_int, Handle);
     cuMemHostAlloc(*mut usize, usize, c_uint);
     cuMemFreeHost(usize);
     cuMemHostRegister_v2(usize, usize, c_uint);

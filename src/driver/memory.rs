@@ -1,7 +1,7 @@
 //! The driver's plain allocations, made in the current context.
 
-use super::Relaxed;
-use super::api::{Token, call};
+use super::api::{INVALID_VALUE, Token, call, check, code};
+use super::{Device, Relaxed, Stream};
 use crate::error::Result;
 
 /// Usable from every context.
@@ -21,6 +21,16 @@ pub fn allocate_managed(bytes: usize) -> Result<usize> {
     // SAFETY: the result goes to a local.
     unsafe { call!(cuMemAllocManaged(&mut address, bytes, ATTACH_GLOBAL)) }?;
     Ok(address)
+}
+
+/// Queues the move of managed memory to a device. Gives false for memory of any other kind.
+pub fn prefetch(address: usize, bytes: usize, device: Device, stream: Stream) -> Result<bool> {
+    let _relaxed = Relaxed::enter()?;
+    // SAFETY: the stream is alive, and the driver checks the range.
+    match unsafe { code!(cuMemPrefetchAsync(address, bytes, device.ordinal(), stream.0)) }? {
+        INVALID_VALUE => Ok(false),
+        code => check("cuMemPrefetchAsync", code).map(|()| true),
+    }
 }
 
 /// Frees device or managed memory. The driver waits for all running kernels.

@@ -196,3 +196,59 @@ pub(super) fn read<T: Copy>(pointer: *const T, name: &str) -> Result<T> {
     }
     borrow(pointer, name).copied()
 }
+
+/// As [`fill`] for a struct that the caller may decline with NULL.
+pub(super) fn fill_if_wanted<T: Copy>(out: *mut T, compute: impl FnOnce() -> Result<T>) -> Status {
+    if out.is_null() { guard(|| compute().map(drop)) } else { fill(out, compute) }
+}
+
+/// Writes text as `snprintf` does: as much as fits before a NUL, and the whole length.
+pub(super) fn answer_text(
+    text: *mut c_char,
+    capacity: usize,
+    length: *mut usize,
+    compute: impl FnOnce() -> Result<String>,
+) -> Status {
+    guard(|| {
+        let room = slice_mut(text.cast::<MaybeUninit<u8>>(), capacity, "text")?;
+        let length = place(length, "length")?;
+        let whole = compute()?;
+        length.write(whole.len());
+        let fitting = whole.bytes().take(capacity.saturating_sub(1)).chain([0]);
+        room.iter_mut().zip(fitting).for_each(|(place, byte)| _ = place.write(byte));
+        Ok(())
+    })
+}
+
+/// Ends Weir's use of a callback's data. It is called once, on any thread, and may be NULL.
+pub type Destructor = Option<unsafe extern "C-unwind" fn(user_data: *mut c_void)>;
+
+/// A callback's data, destroyed on drop. Make it last, so that a failure leaves it the caller's.
+pub(super) struct UserData {
+    pointer: *mut c_void,
+    destructor: Destructor,
+}
+
+// SAFETY: the header says that callbacks and their destructors run on any thread.
+unsafe impl Send for UserData {}
+// SAFETY: as above.
+unsafe impl Sync for UserData {}
+
+impl UserData {
+    pub(super) fn new(pointer: *mut c_void, destructor: Destructor) -> Self {
+        Self { pointer, destructor }
+    }
+
+    pub(super) fn get(&self) -> *mut c_void {
+        self.pointer
+    }
+}
+
+impl Drop for UserData {
+    fn drop(&mut self) {
+        if let Some(destructor) = self.destructor {
+            // SAFETY: the user's function, called once with the user's data.
+            unsafe { destructor(self.pointer) };
+        }
+    }
+}

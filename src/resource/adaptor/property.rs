@@ -1,10 +1,9 @@
 //! Attaches a user's property to any resource.
 
-use crate::driver::Stream;
+use super::forward::Adaptor;
 use crate::error::Result;
 use crate::resource::pool_properties::refuse_if;
-use crate::resource::{AnyResource, Query, Resource, ResourceRef};
-use crate::size::Layout;
+use crate::resource::{AnyResource, Query, ResourceRef};
 use std::ffi::{CStr, CString};
 
 pub struct WithProperty {
@@ -24,32 +23,16 @@ impl WithProperty {
     }
 }
 
-impl Resource for WithProperty {
-    fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
-        self.upstream.as_ref().allocate(stream, layout)
+impl Adaptor for WithProperty {
+    fn inner(&self) -> ResourceRef<'_> {
+        self.upstream.as_ref()
     }
 
-    fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
-        self.upstream.as_ref().deallocate(stream, address, layout)
-    }
-
-    fn allocate_sync(&self, layout: Layout) -> Result<usize> {
-        self.upstream.as_ref().allocate_sync(layout)
-    }
-
-    fn deallocate_sync(&self, address: usize, layout: Layout) -> Result<()> {
-        self.upstream.as_ref().deallocate_sync(address, layout)
-    }
-
-    fn property(&self, query: &mut Query<'_>) -> Result<bool> {
+    fn answer(&self, query: &mut Query<'_>) -> Result<bool> {
         if query.name == self.name.as_c_str() {
             query.answer(&self.value)
         } else {
-            self.upstream.as_ref().property(query)
+            self.inner().property(query)
         }
-    }
-
-    fn upstream(&self) -> Option<ResourceRef<'_>> {
-        Some(self.upstream.as_ref())
     }
 }

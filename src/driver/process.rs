@@ -1,0 +1,41 @@
+//! What the operating system knows of this process: its threads, its clock and its exit.
+
+use std::fmt;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// The system's id of the calling thread, which a later thread may be given too.
+pub fn thread_id() -> u32 {
+    // SAFETY: the call takes no arguments and cannot fail.
+    unsafe { libc::gettid() }.cast_unsigned()
+}
+
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is a plain function of a library that is never unloaded.
+    unsafe { libc::atexit(handler) };
+}
+
+/// The local time, printed as `HH:MM:SS.ffffff`.
+pub struct TimeOfDay {
+    clock: libc::tm,
+    microseconds: u32,
+}
+
+impl TimeOfDay {
+    pub fn now() -> Self {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        // SAFETY: zeroes are a valid `tm`, and both pointers are to locals.
+        let clock = unsafe {
+            let mut clock = std::mem::zeroed();
+            libc::localtime_r(&now.as_secs().cast_signed(), &mut clock);
+            clock
+        };
+        Self { clock, microseconds: now.subsec_micros() }
+    }
+}
+
+impl fmt::Display for TimeOfDay {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let libc::tm { tm_hour, tm_min, tm_sec, .. } = self.clock;
+        write!(out, "{tm_hour:02}:{tm_min:02}:{tm_sec:02}.{:06}", self.microseconds)
+    }
+}

@@ -1,0 +1,96 @@
+//! Lets an adaptor state its behaviour once, for stream-ordered and synchronous calls alike.
+
+use crate::driver::Stream;
+use crate::error::Result;
+use crate::order::KeptStream;
+use crate::resource::{Query, Resource, ResourceRef};
+use crate::size::Layout;
+
+/// The form of a call.
+#[derive(Clone, Copy)]
+pub enum Call {
+    On(Stream),
+    Sync,
+}
+
+impl Call {
+    #[inline(always)]
+    pub fn allocate(self, resource: ResourceRef<'_>, layout: Layout) -> Result<usize> {
+        match self {
+            Self::On(stream) => resource.allocate(stream, layout),
+            Self::Sync => resource.allocate_sync(layout),
+        }
+    }
+
+    #[inline(always)]
+    pub fn deallocate(
+        self,
+        resource: ResourceRef<'_>,
+        address: usize,
+        layout: Layout,
+    ) -> Result<()> {
+        match self {
+            Self::On(stream) => resource.deallocate(stream, address, layout),
+            Self::Sync => resource.deallocate_sync(address, layout),
+        }
+    }
+
+    /// The stream for a record of the call: null for a synchronous one.
+    pub fn stream(self) -> Stream {
+        match self {
+            Self::On(stream) => stream,
+            Self::Sync => Stream::NULL,
+        }
+    }
+}
+
+/// Whatever an adaptor does not override goes to its upstream unchanged.
+pub trait Adaptor: Send + Sync + 'static {
+    fn inner(&self) -> ResourceRef<'_>;
+
+    fn obtain(&self, call: Call, layout: Layout) -> Result<usize> {
+        call.allocate(self.inner(), layout)
+    }
+
+    fn give_back(&self, call: Call, address: usize, layout: Layout) -> Result<()> {
+        call.deallocate(self.inner(), address, layout)
+    }
+
+    fn answer(&self, query: &mut Query<'_>) -> Result<bool> {
+        self.inner().property(query)
+    }
+
+    fn declare(&self, address: usize, stream: &KeptStream) -> Result<()> {
+        self.inner().record_stream(address, stream)
+    }
+}
+
+impl<A: Adaptor> Resource for A {
+    fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
+        self.obtain(Call::On(stream), layout)
+    }
+
+    fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
+        self.give_back(Call::On(stream), address, layout)
+    }
+
+    fn allocate_sync(&self, layout: Layout) -> Result<usize> {
+        self.obtain(Call::Sync, layout)
+    }
+
+    fn deallocate_sync(&self, address: usize, layout: Layout) -> Result<()> {
+        self.give_back(Call::Sync, address, layout)
+    }
+
+    fn property(&self, query: &mut Query<'_>) -> Result<bool> {
+        self.answer(query)
+    }
+
+    fn upstream(&self) -> Option<ResourceRef<'_>> {
+        Some(self.inner())
+    }
+
+    fn record_stream(&self, address: usize, stream: &KeptStream) -> Result<()> {
+        self.declare(address, stream)
+    }
+}

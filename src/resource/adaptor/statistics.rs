@@ -1,0 +1,178 @@
+//! Counts bytes and blocks, in nested scopes.
+//!
+//! The counters run from the adaptor's creation, and a scope is their difference from its start,
+//! so allocating and freeing never look at the scopes.
+
+use super::forward::{Adaptor, Call};
+use crate::error::{Error, Result};
+use crate::resource::{AnyResource, ResourceRef};
+use crate::size::Layout;
+use crate::sync::Mutex;
+use portable_atomic::AtomicI128;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+/// What passed through a statistics adaptor in one scope. Sizes are as requested. The live figures
+/// are negative if the scope freed more than it allocated.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AllocationCounters {
+    /// `sizeof(weir_allocation_counters)`.
+    pub struct_size: usize,
+    pub live_bytes: i64,
+    pub peak_live_bytes: i64,
+    /// The sum over every allocation, freed or not.
+    pub total_bytes: i64,
+    pub live_blocks: i64,
+    pub peak_live_blocks: i64,
+    pub total_blocks: i64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Amount {
+    bytes: i64,
+    blocks: i64,
+}
+
+/// An amount in one word, so that one atomic operation moves both halves.
+#[derive(Default)]
+struct Sum(AtomicI128);
+
+impl Sum {
+    /// Gives the new sum.
+    #[inline(always)]
+    fn add(&self, bytes: i64, blocks: i64) -> Amount {
+        let step = (i128::from(blocks) << 64) + i128::from(bytes);
+        Self::unpack(self.0.fetch_add(step, Relaxed).wrapping_add(step))
+    }
+
+    fn get(&self) -> Amount {
+        Self::unpack(self.0.load(Relaxed))
+    }
+
+    #[inline(always)]
+    fn unpack(word: i128) -> Amount {
+        let bytes = word as i64;
+        Amount { bytes, blocks: (word.wrapping_sub(bytes.into()) >> 64) as i64 }
+    }
+}
+
+/// The highest live amounts since the innermost scope began.
+#[derive(Default)]
+struct Peak {
+    bytes: AtomicI64,
+    blocks: AtomicI64,
+}
+
+impl Peak {
+    #[inline(always)]
+    fn raise(&self, to: Amount) {
+        for (peak, value) in [(&self.bytes, to.bytes), (&self.blocks, to.blocks)] {
+            if value > peak.load(Relaxed) {
+                peak.fetch_max(value, Relaxed);
+            }
+        }
+    }
+
+    fn get(&self) -> Amount {
+        Amount { bytes: self.bytes.load(Relaxed), blocks: self.blocks.load(Relaxed) }
+    }
+
+    fn replace(&self, with: Amount) -> Amount {
+        Amount {
+            bytes: self.bytes.swap(with.bytes, Relaxed),
+            blocks: self.blocks.swap(with.blocks, Relaxed),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    live: Amount,
+    peak: Amount,
+    total: Amount,
+}
+
+impl Reading {
+    fn since(self, start: Option<&Reading>) -> AllocationCounters {
+        let start = start.copied().unwrap_or_default();
+        AllocationCounters {
+            struct_size: size_of::<AllocationCounters>(),
+            live_bytes: self.live.bytes - start.live.bytes,
+            peak_live_bytes: self.peak.bytes.max(self.live.bytes) - start.live.bytes,
+            total_bytes: self.total.bytes.wrapping_sub(start.total.bytes),
+            live_blocks: self.live.blocks - start.live.blocks,
+            peak_live_blocks: self.peak.blocks.max(self.live.blocks) - start.live.blocks,
+            total_blocks: self.total.blocks - start.total.blocks,
+        }
+    }
+}
+
+pub struct Statistics {
+    upstream: AnyResource,
+    live: Sum,
+    total: Sum,
+    peak: Peak,
+    /// The reading at the start of each open scope, whose peak is the enclosing scope's.
+    scopes: Mutex<Vec<Reading>>,
+}
+
+impl Statistics {
+    pub fn new(upstream: AnyResource) -> Self {
+        let (live, total, peak, scopes) = Default::default();
+        Self { upstream, live, total, peak, scopes }
+    }
+
+    fn read(&self) -> Reading {
+        Reading { live: self.live.get(), peak: self.peak.get(), total: self.total.get() }
+    }
+
+    /// The counters of the innermost scope.
+    pub fn counters(&self) -> AllocationCounters {
+        let scopes = self.scopes.lock();
+        self.read().since(scopes.last())
+    }
+
+    /// Opens a scope, and gives the counters of the one around it.
+    pub fn push(&self) -> AllocationCounters {
+        let mut scopes = self.scopes.lock();
+        let mut start = self.read();
+        start.peak = self.peak.replace(start.live);
+        // Another thread may have allocated since the reading.
+        self.peak.raise(self.live.get());
+        let enclosing = start.since(scopes.last());
+        scopes.push(start);
+        enclosing
+    }
+
+    /// Closes the innermost scope, and gives its counters.
+    pub fn pop(&self) -> Result<AllocationCounters> {
+        let mut scopes = self.scopes.lock();
+        let none_open = || Error::InvalidState("the statistics adaptor has no scope to pop".into());
+        let start = scopes.pop().ok_or_else(none_open)?;
+        let closed = self.read().since(Some(&start));
+        self.peak.raise(start.peak);
+        Ok(closed)
+    }
+}
+
+impl Adaptor for Statistics {
+    #[inline(always)]
+    fn inner(&self) -> ResourceRef<'_> {
+        self.upstream.as_ref()
+    }
+
+    #[inline(always)]
+    fn obtain(&self, call: Call, layout: Layout) -> Result<usize> {
+        let address = call.allocate(self.inner(), layout)?;
+        self.total.add(layout.bytes() as i64, 1);
+        self.peak.raise(self.live.add(layout.bytes() as i64, 1));
+        Ok(address)
+    }
+
+    #[inline(always)]
+    fn give_back(&self, call: Call, address: usize, layout: Layout) -> Result<()> {
+        call.deallocate(self.inner(), address, layout)?;
+        self.live.add(-(layout.bytes() as i64), -1);
+        Ok(())
+    }
+}

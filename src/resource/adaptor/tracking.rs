@@ -1,0 +1,116 @@
+//! Remembers every outstanding block.
+
+use super::blocks::Blocks;
+use super::forward::{Adaptor, Call};
+use crate::driver::{Stream, life};
+use crate::error::{Result, warn};
+use crate::resource::source::{not_live, wrong_size};
+use crate::resource::{AnyResource, ResourceRef};
+use crate::size::Layout;
+use std::backtrace::Backtrace;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// A report at release stops after this many blocks.
+const LEAKS_SHOWN: usize = 20;
+
+#[derive(Clone)]
+pub struct Outstanding {
+    pub address: usize,
+    pub layout: Layout,
+    pub stream: Stream,
+    /// Its names are looked up only when it is printed.
+    pub stack: Option<Arc<Backtrace>>,
+    serial: u64,
+}
+
+impl fmt::Display for Outstanding {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "{:#x}: {} B", self.address, self.layout.bytes())?;
+        self.stack.iter().try_for_each(|stack| write!(out, "{stack}"))
+    }
+}
+
+pub struct Tracking {
+    upstream: AnyResource,
+    capture_stacks: bool,
+    blocks: Blocks<Outstanding>,
+    made: AtomicU64,
+}
+
+impl Tracking {
+    pub fn new(upstream: AnyResource, capture_stacks: bool) -> Self {
+        Self { upstream, capture_stacks, blocks: Blocks::new(), made: 0.into() }
+    }
+
+    /// The number of outstanding blocks, and their bytes.
+    pub fn totals(&self) -> (usize, usize) {
+        let (mut count, mut bytes) = (0, 0);
+        self.blocks.for_each(|block| (count, bytes) = (count + 1, bytes + block.layout.bytes()));
+        (count, bytes)
+    }
+
+    /// Oldest first.
+    pub fn outstanding(&self) -> Vec<Outstanding> {
+        let mut all = Vec::new();
+        self.blocks.for_each(|block| all.push(block.clone()));
+        all.sort_unstable_by_key(|block| block.serial);
+        all
+    }
+
+    pub fn report(&self) -> String {
+        describe(&self.outstanding())
+    }
+}
+
+fn describe(blocks: &[Outstanding]) -> String {
+    blocks.iter().map(Outstanding::to_string).collect()
+}
+
+impl Adaptor for Tracking {
+    fn inner(&self) -> ResourceRef<'_> {
+        self.upstream.as_ref()
+    }
+
+    fn obtain(&self, call: Call, layout: Layout) -> Result<usize> {
+        let address = call.allocate(self.inner(), layout)?;
+        let block = Outstanding {
+            address,
+            layout,
+            stream: call.stream(),
+            stack: self.capture_stacks.then(|| Arc::new(Backtrace::force_capture())),
+            serial: self.made.fetch_add(1, Ordering::Relaxed),
+        };
+        if self.blocks.insert(address, block).is_some() {
+            warn(format_args!(
+                "{address:#x} was allocated again, but its tracking adaptor saw no free"
+            ));
+        }
+        Ok(address)
+    }
+
+    fn give_back(&self, call: Call, address: usize, layout: Layout) -> Result<()> {
+        self.blocks.release(address, |block| match block.map(|block| block.layout.bytes()) {
+            None => Err(not_live(address)),
+            Some(bytes) if bytes != layout.bytes() => {
+                Err(wrong_size(address, bytes, layout.bytes()))
+            }
+            Some(_) => call.deallocate(self.inner(), address, layout),
+        })
+    }
+}
+
+impl Drop for Tracking {
+    fn drop(&mut self) {
+        let (count, bytes) = self.totals();
+        if count > 0 && !life::is_forked() {
+            let shown = count.min(LEAKS_SHOWN);
+            warn(format_args!(
+                "a tracking adaptor was released with {bytes} bytes leaked in {count} block(s); \
+                 the oldest {shown}:\n{}",
+                describe(&self.outstanding()[..shown]).trim_end()
+            ));
+        }
+    }
+}
