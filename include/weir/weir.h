@@ -607,8 +607,8 @@ weir_status weir_tracking_adaptor_create(struct weir_resource_ref upstream,
  * The number of outstanding blocks and the sum of their sizes. It takes time for each block.
  */
 weir_status weir_tracking_adaptor_get_outstanding(struct weir_resource_ref adaptor,
-                                                  size_t *blocks,
-                                                  size_t *bytes);
+                                                  size_t *out_blocks,
+                                                  size_t *out_bytes);
 
 /**
  * Calls `visitor` for each block that is outstanding now, oldest first. It may free the block.
@@ -619,13 +619,13 @@ weir_status weir_tracking_adaptor_visit(struct weir_resource_ref adaptor,
 
 /**
  * Describes the outstanding blocks, oldest first: a line `0x...: N B` each, then its stack. As
- * with `snprintf`, `text` gets what fits in `capacity` with a NUL, and may be NULL if that is 0;
- * `length` is that of the whole text.
+ * with `snprintf`, `out_text` gets what fits in `capacity` with a NUL, and may be NULL if that is 0;
+ * `out_length` is that of the whole text.
  */
 weir_status weir_tracking_adaptor_report(struct weir_resource_ref adaptor,
-                                         char *text,
+                                         char *out_text,
                                          size_t capacity,
-                                         size_t *length);
+                                         size_t *out_length);
 
 /**
  * Makes an adaptor that logs each allocation, failure and free to `path`, in RMM's CSV format,

@@ -210,8 +210,8 @@ pub(super) fn answer_text(
     compute: impl FnOnce() -> Result<String>,
 ) -> Status {
     guard(|| {
-        let room = slice_mut(text.cast::<MaybeUninit<u8>>(), capacity, "text")?;
-        let length = place(length, "length")?;
+        let room = slice_mut(text.cast::<MaybeUninit<u8>>(), capacity, "out_text")?;
+        let length = place(length, "out_length")?;
         let whole = compute()?;
         length.write(whole.len());
         let fitting = whole.bytes().take(capacity.saturating_sub(1)).chain([0]);

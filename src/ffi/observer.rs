@@ -68,14 +68,14 @@ pub unsafe extern "C" fn weir_tracking_adaptor_create(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_tracking_adaptor_get_outstanding(
     adaptor: RawRef,
-    blocks: *mut usize,
-    bytes: *mut usize,
+    out_blocks: *mut usize,
+    out_bytes: *mut usize,
 ) -> Status {
     guard(|| {
         let totals = adaptor.find::<Tracking>(TRACKING)?.totals();
-        place(bytes, "bytes")?;
-        place(blocks, "blocks")?.write(totals.0);
-        place(bytes, "bytes")?.write(totals.1);
+        place(out_bytes, "out_bytes")?;
+        place(out_blocks, "out_blocks")?.write(totals.0);
+        place(out_bytes, "out_bytes")?.write(totals.1);
         Ok(())
     })
 }
@@ -126,16 +126,16 @@ pub unsafe extern "C" fn weir_tracking_adaptor_visit(
 }
 
 /// Describes the outstanding blocks, oldest first: a line `0x...: N B` each, then its stack. As
-/// with `snprintf`, `text` gets what fits in `capacity` with a NUL, and may be NULL if that is 0;
-/// `length` is that of the whole text.
+/// with `snprintf`, `out_text` gets what fits in `capacity` with a NUL, and may be NULL if that is 0;
+/// `out_length` is that of the whole text.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_tracking_adaptor_report(
     adaptor: RawRef,
-    text: *mut c_char,
+    out_text: *mut c_char,
     capacity: usize,
-    length: *mut usize,
+    out_length: *mut usize,
 ) -> Status {
-    answer_text(text, capacity, length, || Ok(adaptor.find::<Tracking>(TRACKING)?.report()))
+    answer_text(out_text, capacity, out_length, || Ok(adaptor.find::<Tracking>(TRACKING)?.report()))
 }
 
 /// Makes an adaptor that logs each allocation, failure and free to `path`, in RMM's CSV format,
