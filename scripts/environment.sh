@@ -1,9 +1,6 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: the repository's paths, and tools installed on demand.
 #
-#   need TOOL...   put each tool on PATH, installing its pinned wheels first if necessary
-#   have_gpu       succeed if this machine has a working NVIDIA GPU
-#
 # Tools go to $WEIR_TOOLS (default .tools) and build output to $WEIR_BUILD (default build/scripts).
 
 WEIR_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -19,7 +16,26 @@ fail() {
 }
 
 have_gpu() {
+    [[ ${CUDA_VISIBLE_DEVICES-0} != @(|-1) ]] || return
     nvidia-smi --list-gpus 2>/dev/null | grep '^GPU' >/dev/null
+}
+
+# Whether programs built by `need nvcc` can run here. The wheels' CUDA 13 needs driver 580.
+can_run_kernels() {
+    have_gpu || return
+    PATH=$PATH:/usr/local/cuda/bin command -v nvcc >/dev/null && return
+    local driver
+    driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader)
+    ((${driver%%.*} >= 580))
+}
+
+# The files that git tracks or would track and that match these patterns, one on a line.
+sources() {
+    local file
+    git -C "$WEIR_ROOT" ls-files --cached --others --exclude-standard -- "$@" |
+        while read -r file; do
+            [[ ! -f $WEIR_ROOT/$file ]] || echo "$file"
+        done
 }
 
 # Runs a command, showing its output only if it fails.
@@ -76,6 +92,7 @@ need_nvcc() {
     [[ -e $toolkit/lib/libcudart.so ]] || ln -s libcudart.so.13 "$toolkit/lib/libcudart.so"
 }
 
+# need TOOL...: puts each tool on PATH, installing it first if necessary.
 # Build tools already on the machine are used as they are. Linters are always the pinned ones,
 # because their verdicts change from version to version.
 need() {
@@ -97,4 +114,22 @@ need() {
         *) fail "unknown tool '$tool'; scripts/environment.sh lists the known ones" ;;
         esac
     done
+}
+
+# installed_weir release|debug: prints $WEIR_PREFIX if it is set, or else installs this checkout.
+installed_weir() {
+    if [[ -n ${WEIR_PREFIX:-} ]]; then
+        realpath -e "$WEIR_PREFIX"
+    elif [[ $1 == debug ]]; then
+        "$WEIR_ROOT/scripts/install" --debug
+    else
+        "$WEIR_ROOT/scripts/install"
+    fi
+}
+
+# build_against PREFIX SOURCE BUILD CMAKE_OPTION...: builds a project that uses find_package(weir).
+build_against() {
+    need cmake ninja
+    quietly cmake -S "$2" -B "$3" -G Ninja -Uweir_DIR -DCMAKE_PREFIX_PATH="$1" "${@:4}"
+    quietly cmake --build "$3"
 }
