@@ -14,6 +14,8 @@ fn generate() -> String {
     let mut bytes = Vec::new();
     bindings.write(&mut bytes);
     let header = without_internal_constants(&String::from_utf8(bytes).unwrap());
+    let header =
+        header.replacen("#ifdef __cplusplus", &(property_names() + "#ifdef __cplusplus"), 1);
     let end = header.rfind("#endif").unwrap();
     format!("{}{}\n{}", &header[..end], per_thread_wrappers(&header), &header[end..])
 }
@@ -25,6 +27,17 @@ fn without_internal_constants(header: &str) -> String {
         last.starts_with("#define ") && !last.starts_with("#define WEIR_")
     };
     header.split("\n\n").filter(|item| !internal(item)).collect::<Vec<_>>().join("\n\n")
+}
+
+/// cbindgen passes over string constants.
+fn property_names() -> String {
+    let source = include_str!("../src/resource/property.rs").lines().collect::<Vec<_>>();
+    let define = |pair: &[&str]| {
+        let (name, value) = pair[1].strip_prefix("pub const ")?.split_once(": &CStr = c")?;
+        let (comment, value) = (pair[0].strip_prefix("/// ")?, value.strip_suffix(';')?);
+        Some(format!("/**\n * {comment}\n */\n#define {name} {value}\n\n"))
+    };
+    source.windows(2).filter_map(define).collect()
 }
 
 /// The library takes a null stream as the legacy one, so code compiled for per-thread default
@@ -101,6 +114,7 @@ fn c_and_rust_agree_on_layouts() {
     for (name, size) in sizes {
         writeln!(source, "typedef char {name}_size[sizeof({name}) == {size} ? 1 : -1];").unwrap();
     }
+    source += "const char *const device = WEIR_PROPERTY_DEVICE;\n";
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     std::fs::write(folder.join("layout.c"), source).unwrap();
     let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);

@@ -314,6 +314,41 @@ typedef int32_t weir_backing;
  */
 #define WEIR_EXPORT_FABRIC 8
 
+/**
+ * The CPU can read and write the memory.
+ */
+#define WEIR_PROPERTY_HOST_ACCESSIBLE "weir.host_accessible"
+
+/**
+ * Kernels can read and write the memory.
+ */
+#define WEIR_PROPERTY_DEVICE_ACCESSIBLE "weir.device_accessible"
+
+/**
+ * The resource has the stream-ordered calls. One without it is synchronous only.
+ */
+#define WEIR_PROPERTY_STREAM_ORDERED "weir.stream_ordered"
+
+/**
+ * The ordinal of the owning device, an `int`.
+ */
+#define WEIR_PROPERTY_DEVICE "weir.device"
+
+/**
+ * Each block lies in one `cudaMalloc` allocation, so CUDA's IPC handles work on it.
+ */
+#define WEIR_PROPERTY_IPC "weir.ipc"
+
+/**
+ * At least one other device can be given access to the memory.
+ */
+#define WEIR_PROPERTY_PEER_ACCESS "weir.peer_access"
+
+/**
+ * The memory can be registered for GPUDirect RDMA, one extent at a time.
+ */
+#define WEIR_PROPERTY_RDMA "weir.rdma"
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
