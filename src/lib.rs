@@ -6,6 +6,7 @@
 pub mod driver;
 pub mod error;
 pub mod ffi;
+mod heap;
 pub mod order;
 pub mod resource;
 pub mod size;

@@ -108,6 +108,7 @@ fn c_and_rust_agree_on_layouts() {
         ("weir_allocation_counters", size_of::<ffi::AllocationCounters>()),
         ("weir_tracked_block", size_of::<ffi::TrackedBlock>()),
         ("weir_shared_pool", size_of::<ffi::SharedPool>()),
+        ("weir_pool_statistics", size_of::<ffi::PoolStatistics>()),
         ("weir_ipc_handle", size_of::<ffi::IpcHandle>()),
     ];
     let mut source = generate();

@@ -230,6 +230,56 @@ typedef weir_status (*weir_block_visitor)(void *user_data, const struct weir_tra
 typedef int32_t weir_backing;
 
 /**
+ * A pool's byte counts. A block counts with its size rounded up to 256. While no call is in
+ * progress, `held_bytes` is `live_bytes + cached_bytes + pending_bytes`.
+ */
+typedef struct weir_pool_statistics {
+  /**
+   * `sizeof(weir_pool_statistics)`.
+   */
+  size_t struct_size;
+  /**
+   * Allocated and not freed.
+   */
+  size_t live_bytes;
+  size_t peak_live_bytes;
+  /**
+   * Taken from the card or the upstream.
+   */
+  size_t held_bytes;
+  size_t peak_held_bytes;
+  /**
+   * Freed, but waiting for a graph or for another stream than the one that allocated it.
+   */
+  size_t pending_bytes;
+  size_t peak_pending_bytes;
+  /**
+   * Free, for one stream at once and for the others in stream order.
+   */
+  size_t cached_bytes;
+  /**
+   * The part of `pending_bytes` that live graphs hold.
+   */
+  size_t graph_bytes;
+  /**
+   * The total of all pages that have been moved.
+   */
+  size_t remapped_bytes;
+  /**
+   * Addresses reserved for mapped pages; 0 on slabs.
+   */
+  size_t reserved_address_bytes;
+  /**
+   * `WEIR_UNLIMITED` if there is none.
+   */
+  size_t max_size;
+  /**
+   * No page is larger.
+   */
+  size_t page_size;
+} weir_pool_statistics;
+
+/**
  * The call succeeded.
  */
 #define WEIR_OK 0
@@ -680,6 +730,91 @@ weir_status weir_logging_adaptor_create(struct weir_resource_ref upstream,
  * it is reported once on standard error, and here as `WEIR_ERROR_IO`.
  */
 weir_status weir_logging_adaptor_flush(struct weir_resource_ref adaptor);
+
+/**
+ * Makes a stream-ordered pool of device memory. NULL properties are the defaults.
+ *
+ * Each call below that takes a pool also takes an adaptor over one.
+ */
+weir_status weir_device_pool_create(const struct weir_pool_properties *properties,
+                                    struct weir_any_resource **out);
+
+/**
+ * Makes a pool of pinned host memory on one NUMA node, which every device can reach. It hands out
+ * only memory that no queued work uses, so the CPU may touch a block at once.
+ */
+weir_status weir_pinned_pool_create(const struct weir_pool_properties *properties,
+                                    struct weir_any_resource **out);
+
+/**
+ * Makes a pool over slabs of `upstream`, which it owns and whose properties it has. Slabs are taken
+ * and returned by the synchronous calls, possibly on a thread of Weir's.
+ */
+weir_status weir_slab_pool_create(struct weir_resource_ref upstream,
+                                  const struct weir_pool_properties *properties,
+                                  struct weir_any_resource **out);
+
+/**
+ * Gives `WEIR_BACKING_MAPPED` or `WEIR_BACKING_SLABS`.
+ */
+weir_status weir_pool_get_backing(struct weir_resource_ref pool, weir_backing *out);
+
+/**
+ * Fills `out`, whose `struct_size` must be set. It first applies the release threshold; on slabs
+ * that can block as the upstream's free does.
+ */
+weir_status weir_pool_get_statistics(struct weir_resource_ref pool,
+                                     struct weir_pool_statistics *out);
+
+/**
+ * Gives idle memory back until the pool holds at most `keep_bytes`, or has none left that live
+ * blocks and graphs do not touch. `released_bytes` may be NULL.
+ *
+ * If what is already complete is not enough, it waits for the work before the other frees. That
+ * can take a context-wide event, which breaks an open capture that Weir has not seen.
+ */
+weir_status weir_pool_trim(struct weir_resource_ref pool,
+                           size_t keep_bytes,
+                           size_t *released_bytes);
+
+/**
+ * Changes the maximum size, and trims to it as `weir_pool_trim` does. If live blocks keep the pool
+ * above it, the pool does not grow, and shrinks as they are freed.
+ */
+weir_status weir_pool_set_max_size(struct weir_resource_ref pool, size_t bytes);
+
+/**
+ * Lets `device` read and write all the pool's memory, present and future.
+ * `WEIR_ERROR_UNSUPPORTED` if the two devices cannot be peers.
+ */
+weir_status weir_pool_enable_peer_access(struct weir_resource_ref pool, int device);
+
+/**
+ * Gives the physical piece, a page or a slab, that contains `ptr`. A block on mapped pages may
+ * span several, and a transport must register each. Those under a live block never move.
+ */
+weir_status weir_pool_get_extent(struct weir_resource_ref pool,
+                                 const void *ptr,
+                                 void **base,
+                                 size_t *bytes);
+
+/**
+ * Names a live block to other processes; set `out->struct_size` first. The pool needs
+ * `WEIR_PROPERTY_IPC`, which slab backing gives. The handle exposes the block's whole slab.
+ */
+weir_status weir_pool_get_ipc_handle(struct weir_resource_ref pool,
+                                     const void *ptr,
+                                     struct weir_ipc_handle *out);
+
+/**
+ * Opens another process's block for `device`. Close it before that process frees it.
+ */
+weir_status weir_ipc_open(int device, const struct weir_ipc_handle *handle, void **out);
+
+/**
+ * Closes what `weir_ipc_open` gave for this device and handle. No queued work may still use it.
+ */
+weir_status weir_ipc_close(int device, const struct weir_ipc_handle *handle, void *ptr);
 
 /**
  * Makes properties with the defaults. A setter refuses a value that is wrong in itself; values

@@ -129,6 +129,9 @@ impl Device {
 pub struct Context(pub(super) Handle);
 
 impl Context {
+    /// For a timeline that no stream has.
+    pub(crate) const NONE: Self = Self(0);
+
     #[inline]
     pub fn current() -> Result<Option<Self>> {
         let mut context = 0;

@@ -83,7 +83,11 @@ impl Gate {
 
     /// Adds the work so far of a stream that cannot be fenced now.
     pub fn add_untouchable(&mut self, timeline: &Arc<Timeline>) {
-        self.tickets.add(timeline.ticket(timeline.open()));
+        self.add_ticket(timeline.ticket(timeline.open()));
+    }
+
+    pub fn add_ticket(&mut self, ticket: Ticket) {
+        self.tickets.add(ticket);
         self.after = None;
     }
 

@@ -10,5 +10,5 @@ mod timeline;
 pub use capture::{Capture, Position};
 pub use gate::{Gate, Ties};
 pub use ledger::Ledger;
-pub use stream::{Bound, Home, KeptStream, Standing};
+pub use stream::{Bound, Home, KeptStream, Standing, this_thread};
 pub use timeline::{Progress, Ticket, Tickets, Timeline};

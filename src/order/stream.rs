@@ -52,11 +52,17 @@ impl Bound {
         Ok(Self { stream, _entered })
     }
 
+    /// For a handle that is not one of the default ones.
+    #[inline(always)]
+    pub fn explicit(stream: Stream) -> Self {
+        Self { stream, _entered: Entered::NOTHING }
+    }
+
     /// For memory that belongs to no device. `None` means that the stream can have no work,
     /// because CUDA is not in use.
     pub fn anywhere(stream: Stream) -> Result<Option<Self>> {
         if !stream.is_default() {
-            return Ok(Some(Self { stream, _entered: Entered::NOTHING }));
+            return Ok(Some(Self::explicit(stream)));
         }
         Context::in_use()?
             .map(|context| Ok(Self { stream, _entered: context.enter()? }))
@@ -90,13 +96,21 @@ impl Bound {
         }
     }
 
+    /// The stream's context. The legacy stream is not asked, since a capture may bar it.
+    pub fn context(&self) -> Result<Context> {
+        match self.stream.is_default().then(Context::current).transpose()?.flatten() {
+            Some(context) => Ok(context),
+            None => self.stream.context(),
+        }
+    }
+
     pub fn keep(&self) -> Result<KeptStream> {
         let id = match self.standing()? {
             Standing::Ready(id) => Some(id),
             Standing::Capturing | Standing::Barred => None,
         };
         let thread = (self.stream == Stream::PER_THREAD).then(this_thread);
-        Ok(KeptStream { stream: self.stream, context: self.stream.context()?, id, thread })
+        Ok(KeptStream { stream: self.stream, context: self.context()?, id, thread })
     }
 }
 
@@ -135,7 +149,7 @@ impl KeptStream {
 }
 
 /// A number that no other thread has had. The system's thread ids are recycled.
-fn this_thread() -> u64 {
+pub fn this_thread() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
     if NUMBER.get() == 0 {

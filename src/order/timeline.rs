@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::sync::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 /// The most events that one stream keeps.
 const MOST_EVENTS: usize = 16;
@@ -29,6 +29,8 @@ pub struct Timeline {
     open: AtomicU64,
     recorded: AtomicU64,
     completed: AtomicU64,
+    /// Whether the stream should fence in its next call, because another has run short.
+    wanted: AtomicBool,
     events: Mutex<Events>,
 }
 
@@ -60,6 +62,7 @@ impl Timeline {
             open: AtomicU64::new(completed + 1),
             recorded: AtomicU64::new(completed),
             completed: AtomicU64::new(completed),
+            wanted: AtomicBool::new(false),
             events: Mutex::default(),
         })
     }
@@ -81,6 +84,15 @@ impl Timeline {
 
     pub fn completed(&self) -> u64 {
         self.completed.load(Ordering::Acquire)
+    }
+
+    pub fn want(&self) {
+        self.wanted.store(true, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn is_wanted(&self) -> bool {
+        self.wanted.load(Ordering::Relaxed)
     }
 
     pub fn ticket(self: &Arc<Self>, number: u64) -> Ticket {
@@ -121,6 +133,7 @@ impl Timeline {
     }
 
     fn record(&self, record: impl FnOnce(&Event) -> Result<()>) -> Result<()> {
+        self.wanted.store(false, Ordering::Relaxed);
         let mut events = self.events.lock();
         if events.pending.len() >= MOST_EVENTS {
             self.make_room(&mut events);
@@ -179,6 +192,15 @@ impl Timeline {
         self.events.lock().spare.clear();
     }
 
+    /// Blocks until a recorded fence with this number is complete.
+    fn wait(&self, number: u64) -> Result<()> {
+        if let Some((covers, event)) = self.event_for(number)? {
+            event.synchronize()?;
+            self.completed.fetch_max(covers, Ordering::Release);
+        }
+        Ok(())
+    }
+
     /// The earliest event that covers `number`, or `None` if that is complete.
     fn event_for(&self, number: u64) -> Result<Option<(u64, Arc<Event>)>> {
         let events = self.events.lock();
@@ -200,9 +222,8 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// A ticket for a stream that cannot be identified. Only the last resort can fence it.
-    pub fn anonymous(context: Context) -> Self {
-        Timeline::new(context).ticket(1)
+    fn last_recorded(&self) -> u64 {
+        self.number.min(self.timeline.recorded())
     }
 
     pub fn progress(&self) -> Progress {
@@ -274,15 +295,25 @@ impl Tickets {
         Ok(())
     }
 
-    /// Blocks until every fenced ticket is complete.
+    /// Blocks until all that is recorded before the tickets is complete: for a fenced ticket, itself.
     pub fn wait_fenced(&self) -> Result<()> {
-        for ticket in self.0.iter().filter(|ticket| ticket.progress() == Progress::Fenced) {
-            if let Some((number, event)) = ticket.timeline.event_for(ticket.number)? {
-                event.synchronize()?;
-                ticket.timeline.completed.fetch_max(number, Ordering::Release);
-            }
-        }
-        Ok(())
+        self.0.iter().try_for_each(|ticket| ticket.timeline.wait(ticket.last_recorded()))
+    }
+
+    fn behind(&self) -> Option<&Ticket> {
+        self.0.iter().find(|ticket| ticket.timeline.completed() < ticket.last_recorded())
+    }
+
+    /// Whether [`Self::wait_fenced`] would have anything to wait for, as of the last poll.
+    pub fn has_pending_fence(&self) -> bool {
+        self.behind().is_some()
+    }
+
+    /// Blocks until one more of those fences is complete.
+    pub fn wait_for_next(&self) -> Result<()> {
+        self.behind().map_or(Ok(()), |ticket| {
+            ticket.timeline.wait(ticket.last_recorded().min(ticket.timeline.completed() + 1))
+        })
     }
 }
 

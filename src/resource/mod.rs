@@ -3,6 +3,7 @@
 pub mod adaptor;
 pub mod current;
 mod handle;
+pub mod pool;
 pub mod pool_properties;
 pub mod property;
 pub mod source;

@@ -161,7 +161,7 @@ impl Direct {
         let bound = Bound::at(stream, self.home.as_ref());
         let context = match &bound {
             Ok(None) => return gate.add_idle(),
-            Ok(Some(bound)) => bound.stream.context().ok(),
+            Ok(Some(bound)) => bound.context().ok(),
             Err(_) => None,
         };
         let context = context

@@ -1,0 +1,154 @@
+//! Weir's pools. A call that takes a pool also takes an adaptor over one.
+
+use super::convert::{RawRef, answer, answer_address, create_resource, fill, place, read};
+use super::driver_pool::IpcHandle;
+use super::pool_properties::or_default;
+use crate::driver::{Device, memory};
+use crate::error::{Error, Status, guard};
+use crate::resource::AnyResource;
+use crate::resource::pool::{Pool, PoolStatistics};
+use crate::resource::pool_properties::{BackingCode, PoolProperties, checked_max_size};
+use std::ffi::{c_int, c_void};
+
+const POOL: &str = "a Weir pool, or an adaptor over one";
+
+/// Makes a stream-ordered pool of device memory. NULL properties are the defaults.
+///
+/// Each call below that takes a pool also takes an adaptor over one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_device_pool_create(
+    properties: *const PoolProperties,
+    out: *mut *mut AnyResource,
+) -> Status {
+    create_resource(out, || Pool::device(&or_default(properties)))
+}
+
+/// Makes a pool of pinned host memory on one NUMA node, which every device can reach. It hands out
+/// only memory that no queued work uses, so the CPU may touch a block at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pinned_pool_create(
+    properties: *const PoolProperties,
+    out: *mut *mut AnyResource,
+) -> Status {
+    create_resource(out, || Pool::pinned(&or_default(properties)))
+}
+
+/// Makes a pool over slabs of `upstream`, which it owns and whose properties it has. Slabs are taken
+/// and returned by the synchronous calls, possibly on a thread of Weir's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_slab_pool_create(
+    upstream: RawRef,
+    properties: *const PoolProperties,
+    out: *mut *mut AnyResource,
+) -> Status {
+    create_resource(out, || Pool::over(upstream.get()?.promote()?, &or_default(properties)))
+}
+
+/// Gives `WEIR_BACKING_MAPPED` or `WEIR_BACKING_SLABS`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_get_backing(pool: RawRef, out: *mut BackingCode) -> Status {
+    answer(out, || Ok(pool.find::<Pool>(POOL)?.backing() as BackingCode))
+}
+
+/// Fills `out`, whose `struct_size` must be set. It first applies the release threshold; on slabs
+/// that can block as the upstream's free does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_get_statistics(
+    pool: RawRef,
+    out: *mut PoolStatistics,
+) -> Status {
+    fill(out, || pool.find::<Pool>(POOL)?.usage())
+}
+
+/// Gives idle memory back until the pool holds at most `keep_bytes`, or has none left that live
+/// blocks and graphs do not touch. `released_bytes` may be NULL.
+///
+/// If what is already complete is not enough, it waits for the work before the other frees. That
+/// can take a context-wide event, which breaks an open capture that Weir has not seen.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_trim(
+    pool: RawRef,
+    keep_bytes: usize,
+    released_bytes: *mut usize,
+) -> Status {
+    guard(|| {
+        let released = pool.find::<Pool>(POOL)?.trim(keep_bytes)?;
+        if let Ok(out) = place(released_bytes, "released_bytes") {
+            out.write(released);
+        }
+        Ok(())
+    })
+}
+
+/// Changes the maximum size, and trims to it as `weir_pool_trim` does. If live blocks keep the pool
+/// above it, the pool does not grow, and shrinks as they are freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_set_max_size(pool: RawRef, bytes: usize) -> Status {
+    guard(|| pool.find::<Pool>(POOL)?.set_max_size(checked_max_size(bytes)?))
+}
+
+/// Lets `device` read and write all the pool's memory, present and future.
+/// `WEIR_ERROR_UNSUPPORTED` if the two devices cannot be peers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_enable_peer_access(pool: RawRef, device: c_int) -> Status {
+    guard(|| pool.find::<Pool>(POOL)?.enable_peer_access(Device::new(device)?))
+}
+
+/// Gives the physical piece, a page or a slab, that contains `ptr`. A block on mapped pages may
+/// span several, and a transport must register each. Those under a live block never move.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_get_extent(
+    pool: RawRef,
+    ptr: *const c_void,
+    base: *mut *mut c_void,
+    bytes: *mut usize,
+) -> Status {
+    answer_address(base, || {
+        let bytes = place(bytes, "bytes")?;
+        let extent = pool.find::<Pool>(POOL)?.extent(ptr.addr())?;
+        bytes.write(extent.len());
+        Ok(extent.start)
+    })
+}
+
+/// Names a live block to other processes; set `out->struct_size` first. The pool needs
+/// `WEIR_PROPERTY_IPC`, which slab backing gives. The handle exposes the block's whole slab.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_get_ipc_handle(
+    pool: RawRef,
+    ptr: *const c_void,
+    out: *mut IpcHandle,
+) -> Status {
+    fill(out, || pool.find::<Pool>(POOL)?.export_block(ptr.addr()).map(IpcHandle::from))
+}
+
+/// Opens another process's block for `device`. Close it before that process frees it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_ipc_open(
+    device: c_int,
+    handle: *const IpcHandle,
+    out: *mut *mut c_void,
+) -> Status {
+    answer_address(out, || {
+        let handle = read(handle, "handle")?;
+        let _entered = Device::new(device)?.context()?.enter()?;
+        Ok(memory::open_ipc(handle.handle)?.wrapping_add(handle.offset))
+    })
+}
+
+/// Closes what `weir_ipc_open` gave for this device and handle. No queued work may still use it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_ipc_close(
+    device: c_int,
+    handle: *const IpcHandle,
+    ptr: *mut c_void,
+) -> Status {
+    guard(|| {
+        let base = ptr.addr().checked_sub(read(handle, "handle")?.offset).filter(|&base| base != 0);
+        let base = base.ok_or_else(|| {
+            Error::InvalidArgument("the pointer did not come from this handle".into())
+        })?;
+        let _entered = Device::new(device)?.context()?.enter()?;
+        memory::close_ipc(base)
+    })
+}

@@ -1,0 +1,202 @@
+//! Random operations on a heap and an address space, checked against a map of every unit.
+
+use super::*;
+use crate::size::MIB;
+
+const BASE: usize = 1 << 30;
+const PAGE: usize = 64 * UNIT;
+const PAGES: usize = 48;
+/// Two segments that touch, which no block may cross.
+const BOUNDARY: usize = BASE + PAGES / 2 * PAGE;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Cell {
+    Absent,
+    Free,
+    Taken,
+}
+
+struct Model {
+    heap: Heap,
+    cells: Vec<Cell>,
+    stamps: Vec<u64>,
+    live: Vec<(usize, usize)>,
+    held: Vec<NodeId>,
+}
+
+fn units(range: Range<usize>) -> Range<usize> {
+    (range.start - BASE) / UNIT..(range.end - BASE) / UNIT
+}
+
+impl Model {
+    fn change(&mut self, range: Range<usize>, from: Cell, to: Cell) {
+        for cell in &mut self.cells[units(range)] {
+            assert_eq!(std::mem::replace(cell, to), from);
+        }
+    }
+
+    /// The maximal free ranges, which the heap must have as single blocks.
+    fn free_ranges(&self) -> Vec<Range<usize>> {
+        let mut ranges = Vec::<Range<usize>>::new();
+        for unit in (0..self.cells.len()).filter(|&unit| self.cells[unit] == Cell::Free) {
+            let address = BASE + unit * UNIT;
+            match ranges.last_mut() {
+                Some(last) if last.end == address && address != BOUNDARY => last.end += UNIT,
+                _ => ranges.push(address..address + UNIT),
+            }
+        }
+        ranges
+    }
+
+    fn allocate(&mut self, random: &mut fastrand::Rng) {
+        let most = 1 << random.u32(1..16);
+        let alignment = if random.u8(..4) == 0 { 1 << random.u32(..14) } else { 0 };
+        let layout = Layout::new(random.usize(1..most), alignment).unwrap();
+        let free = self.free_ranges();
+        let best = free.iter().filter(|range| fit(range, layout).is_some()).map(Range::len).min();
+        let quick = self.heap.allocate(layout);
+        let Some(address) = quick.or_else(|| self.heap.allocate_anywhere(Zone::Small, layout))
+        else {
+            return assert_eq!(best, None, "a fit was missed");
+        };
+        let size = footprint(layout.bytes());
+        let chosen = free.iter().find(|range| range.contains(&address)).unwrap();
+        assert!(address.is_multiple_of(layout.alignment()) && address + size <= chosen.end);
+        if layout.alignment() <= UNIT && best.unwrap() > size + size / 32 {
+            assert!(chosen.len() <= best.unwrap() + best.unwrap() / 32, "far from best fit");
+        }
+        self.change(address..address + size, Cell::Free, Cell::Taken);
+        self.live.push((address, layout.bytes()));
+    }
+
+    fn retire(&mut self, random: &mut fastrand::Rng) {
+        let (address, bytes) = self.live.swap_remove(random.usize(..self.live.len()));
+        assert_eq!(self.heap.live(address).unwrap().bytes, bytes);
+        assert!(self.heap.retire_plain(address, bytes + 1).is_none());
+        self.held.push(self.heap.retire_plain(address, bytes).unwrap());
+        assert!(self.heap.retire(address).is_none());
+    }
+
+    fn release(&mut self, random: &mut fastrand::Rng) {
+        let node = self.held.swap_remove(random.usize(..self.held.len()));
+        let (range, stamp) = (self.heap.range(node), random.u64(..1000));
+        self.change(range.clone(), Cell::Taken, Cell::Free);
+        self.stamps[units(range)].fill(stamp);
+        self.heap.release(node, stamp);
+    }
+
+    fn revive(&mut self, random: &mut fastrand::Rng) {
+        let node = self.held.swap_remove(random.usize(..self.held.len()));
+        if let Some(index) = self.held.iter().position(|&next| self.heap.adjoins(node, next)) {
+            self.heap.join_held(node, self.held.swap_remove(index));
+        }
+        let range = self.heap.range(node);
+        let address = range.start + random.usize(..range.len() / UNIT) * UNIT;
+        let bytes = random.usize(1..=range.end - address);
+        self.held.extend(self.heap.revive(node, address, bytes));
+        self.live.push((address, bytes));
+    }
+
+    fn add_or_remove_page(&mut self, random: &mut fastrand::Rng) {
+        let start = BASE + random.usize(..PAGES) * PAGE;
+        let page = start..start + PAGE;
+        let covers = |&node: &NodeId| {
+            self.heap.range(node).start <= start && page.end <= self.heap.range(node).end
+        };
+        let idle = self.heap.free_blocks(Zone::Small, PAGE).find(covers);
+        if let Some(node) = idle {
+            self.heap.remove(node, page.clone());
+            self.change(page, Cell::Free, Cell::Absent);
+        } else if self.cells[units(page.clone()).start] == Cell::Absent {
+            self.heap.add(page.clone(), usize::from(start >= BOUNDARY), Zone::Small);
+            self.stamps[units(page.clone())].fill(0);
+            self.change(page, Cell::Absent, Cell::Free);
+        }
+    }
+
+    fn check(&self) {
+        let mut blocks: Vec<_> = self.heap.free_blocks(Zone::Small, UNIT).collect();
+        blocks.sort_by_key(|&node| self.heap.range(node).start);
+        assert_eq!(
+            blocks.iter().map(|&node| self.heap.range(node)).collect::<Vec<_>>(),
+            self.free_ranges()
+        );
+        for node in blocks {
+            assert!(
+                self.stamps[units(self.heap.range(node))]
+                    .iter()
+                    .all(|&stamp| stamp <= self.heap.stamp(node))
+            );
+        }
+        let present = self.cells.iter().filter(|&&cell| cell != Cell::Absent).count();
+        assert_eq!(self.heap.spanned(Zone::Small), present * UNIT);
+        assert_eq!(self.heap.live_count(), self.live.len());
+    }
+}
+
+#[test]
+fn a_heap_agrees_with_its_shadow_model() {
+    for seed in 0..6 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let count = PAGES * PAGE / UNIT;
+        let mut model = Model {
+            heap: Heap::default(),
+            cells: vec![Cell::Absent; count],
+            stamps: vec![0; count],
+            live: vec![],
+            held: vec![],
+        };
+        for _ in 0..1500 {
+            match random.u8(..16) {
+                0..4 if !model.live.is_empty() => model.retire(random),
+                4..8 if !model.held.is_empty() => model.release(random),
+                8 if !model.held.is_empty() => model.revive(random),
+                9..12 => model.add_or_remove_page(random),
+                _ => model.allocate(random),
+            }
+            model.check();
+        }
+    }
+}
+
+#[test]
+fn small_blocks_stay_out_of_large_spans() {
+    let mut heap = Heap::default();
+    heap.add(BASE..BASE + 8 * MIB, 0, Zone::Large);
+    assert_eq!(heap.allocate(Layout::new(MIB, 0).unwrap()), None);
+    assert_eq!(heap.allocate(Layout::new(MIB + 1, 0).unwrap()), Some(BASE));
+}
+
+#[test]
+fn mapping_what_a_site_needs_always_makes_room() {
+    const GRANULE: usize = 2 * MIB;
+    for seed in 0..20 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let (mut heap, mut space, mut live) = (Heap::default(), Space::default(), Vec::new());
+        space.give(BASE..BASE + (8 << 30), BASE);
+        for _ in 0..300 {
+            let alignment = if random.bool() { 1 << random.u32(..22) } else { 0 };
+            let layout = Layout::new(random.usize(MIB + 1..24 * MIB), alignment).unwrap();
+            let address = heap.allocate_anywhere(Zone::Large, layout).unwrap_or_else(|| {
+                let edges = |gap: &Range<usize>, segment| heap.edges(gap, segment, Zone::Large);
+                let site =
+                    space.site(layout, GRANULE, random.usize(..2) * GRANULE, true, edges).unwrap();
+                assert!(site.need <= layout.bytes().next_multiple_of(GRANULE));
+                space.take(site.place(site.need));
+                heap.add(site.place(site.need), site.segment, Zone::Large);
+                heap.allocate_anywhere(Zone::Large, layout).unwrap()
+            });
+            live.push(address);
+            if live.len() > 20 {
+                let node = heap.retire(live.swap_remove(random.usize(..live.len()))).unwrap();
+                let node = heap.release(node, 0);
+                let range = heap.range(node);
+                let idle = range.start.next_multiple_of(GRANULE)..range.end / GRANULE * GRANULE;
+                if !idle.is_empty() && random.bool() {
+                    heap.remove(node, idle.clone());
+                    space.give(idle, BASE);
+                }
+            }
+        }
+    }
+}

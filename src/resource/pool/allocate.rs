@@ -1,0 +1,215 @@
+//! Allocating: the common path, and who may be given what.
+
+use super::Core;
+use super::lanes::Entry;
+use crate::driver::{Stream, StreamId, life};
+use crate::error::Result;
+use crate::heap::{Zone, footprint};
+use crate::order::{Bound, Gate, Position, Standing, Ties};
+use crate::resource::source::not_live;
+use crate::size::Layout;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// An allocation that the common path did not serve.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub layout: Layout,
+    /// The stream that can be made to wait. Without one, only memory whose fences have completed will do.
+    pub stream: Option<(&'a Bound, StreamId)>,
+}
+
+impl Request<'_> {
+    pub fn size(&self) -> usize {
+        footprint(self.layout.bytes())
+    }
+
+    pub fn zone(&self) -> Zone {
+        Zone::of(self.size())
+    }
+
+    pub fn tenant(&self) -> Option<StreamId> {
+        self.stream.map(|(_, id)| id)
+    }
+}
+
+impl Core {
+    #[inline(always)]
+    pub(super) fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
+        if !stream.is_default() && self.is_plain() {
+            let bound = Bound::explicit(stream);
+            return self.allocate_on(&bound, layout);
+        }
+        self.allocate_bound(stream, layout)
+    }
+
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        !self.host_visible && self.live_cap.load(Relaxed) == usize::MAX
+    }
+
+    #[inline(never)]
+    fn allocate_bound(&self, stream: Stream, layout: Layout) -> Result<usize> {
+        life::check()?;
+        let Some(bound) = Bound::at(stream, self.home.as_ref())? else {
+            return self.allocate_sync(layout);
+        };
+        if self.is_plain() {
+            return self.allocate_on(&bound, layout);
+        }
+        self.within_cap(layout, || self.allocate_slowly(&bound, bound.standing()?, layout))
+    }
+
+    #[inline(always)]
+    fn allocate_on(&self, bound: &Bound, layout: Layout) -> Result<usize> {
+        let standing = bound.standing()?;
+        if let Standing::Ready(id) = standing
+            && let Some(mut entry) = self.lanes.enter_known(id)
+            && !entry.arena.owes
+            && !entry.arena.timeline().is_wanted()
+            && let Some(address) = entry.arena.heap.allocate(layout)
+        {
+            entry.arena.used = true;
+            return Ok(self.count(entry, layout, address));
+        }
+        self.allocate_slowly(bound, standing, layout)
+    }
+
+    #[inline(never)]
+    fn allocate_slowly(&self, bound: &Bound, standing: Standing, layout: Layout) -> Result<usize> {
+        match standing {
+            Standing::Ready(id) if !self.host_visible => {
+                self.serve(Request { layout, stream: Some((bound, id)) })
+            }
+            Standing::Capturing => self.allocate_in_capture(&Position::of(bound)?, layout),
+            Standing::Ready(_) | Standing::Barred => self.serve(Request { layout, stream: None }),
+        }
+    }
+
+    pub(super) fn allocate_sync(&self, layout: Layout) -> Result<usize> {
+        life::check()?;
+        self.within_cap(layout, || self.serve(Request { layout, stream: None }))
+    }
+
+    /// The graph may be launched on any stream, so it gets completed memory, or its own.
+    fn allocate_in_capture(&self, position: &Position, layout: Layout) -> Result<usize> {
+        let reused = position.with_ancestors(|precedes| {
+            let mut entry = self.lanes.commons().enter();
+            let admits =
+                |gate: &Gate| !self.host_visible && gate.admits_capture(position, precedes);
+            let address = entry.arena.revive(layout, admits, &self.counters.pending)?;
+            Some(self.count(entry, layout, address))
+        });
+        let address = reused.map_or_else(|| self.serve(Request { layout, stream: None }), Ok)?;
+        self.tie(address, |ties| *ties = Ties::born_in(&position.capture))?;
+        Ok(address)
+    }
+
+    fn within_cap(
+        &self,
+        layout: Layout,
+        allocate: impl FnOnce() -> Result<usize>,
+    ) -> Result<usize> {
+        let cap = self.live_cap.load(Relaxed);
+        if cap == usize::MAX {
+            return allocate();
+        }
+        let _one_at_a_time = self.capped.lock();
+        if self.live_bytes() + footprint(layout.bytes()) > cap {
+            return Err(self.explain(&self.supply.lock(), layout, None));
+        }
+        allocate()
+    }
+
+    /// Takes from the requester's own arena, and otherwise from the rest of the pool.
+    fn serve(&self, request: Request<'_>) -> Result<usize> {
+        let mut entry = self.pay(self.enter(request)?, request)?;
+        let found = entry.arena.heap.allocate(request.layout).or_else(|| {
+            entry.arena.collect(&self.counters.pending);
+            entry.arena.heap.allocate_anywhere(request.zone(), request.layout)
+        });
+        if let Some(address) = found {
+            return Ok(self.count(entry, request.layout, address));
+        }
+        drop(entry);
+        self.refill(request)
+    }
+
+    /// Locks the requester's lane.
+    pub(super) fn enter(&self, request: Request<'_>) -> Result<Entry<'_>> {
+        let mut entry = match request.stream {
+            Some((bound, id)) => self.enter_stream(bound, id)?,
+            None => self.lanes.commons().enter(),
+        };
+        entry.arena.used = true;
+        Ok(entry)
+    }
+
+    pub(super) fn enter_stream(&self, bound: &Bound, id: StreamId) -> Result<Entry<'_>> {
+        self.lanes.enter(id, || Ok((bound.stream, bound.context()?)), &self.counters.pending)
+    }
+
+    /// Makes the requester wait for its arena's debts, and fences its stream if another asked.
+    pub(super) fn pay<'a>(
+        &'a self,
+        mut entry: Entry<'a>,
+        request: Request<'_>,
+    ) -> Result<Entry<'a>> {
+        let Some((bound, _)) = request.stream else {
+            while entry.arena.owes {
+                let debts = entry.arena.debts.clone();
+                drop(entry);
+                debts.wait_fenced()?;
+                entry = self.lanes.commons().enter();
+                entry.arena.debts.forget_complete();
+                entry.arena.owes = !entry.arena.debts.is_empty();
+            }
+            return Ok(entry);
+        };
+        let arena = &mut *entry.arena;
+        if arena.owes {
+            arena.debts.order_before(bound, arena.timeline())?;
+            arena.owes = false;
+        }
+        if arena.timeline().is_wanted() {
+            arena.ledger.restart(self.unfenced_cap.load(Relaxed));
+            // The allocation does not depend on this fence.
+            let _ = arena.timeline().fence(bound);
+        }
+        Ok(entry)
+    }
+
+    /// Counts a new block and unlocks its lane.
+    #[inline(always)]
+    pub(super) fn count(&self, entry: Entry<'_>, layout: Layout, address: usize) -> usize {
+        let may_be_peak =
+            entry.lane.credit.spend(footprint(layout.bytes()), &self.counters.charged);
+        drop(entry);
+        if may_be_peak {
+            self.settle_peak();
+        }
+        address
+    }
+
+    #[inline(never)]
+    fn settle_peak(&self) {
+        for lane in self.lanes.iter().filter(|lane| lane.credit.get() > 0) {
+            lane.enter().lane.credit.give_up(&self.counters.charged);
+        }
+        self.counters.charged.raise_peak(self.live_bytes());
+    }
+
+    pub(super) fn live_bytes(&self) -> usize {
+        let charged = self.counters.charged.now();
+        charged.saturating_sub(self.lanes.iter().map(|lane| lane.credit.get()).sum())
+    }
+
+    /// Changes what a live block is tied to.
+    pub(super) fn tie(&self, address: usize, change: impl FnOnce(&mut Ties)) -> Result<()> {
+        let mut entry = self.lanes.enter_owner(address).ok_or_else(|| not_live(address))?;
+        if let Some(live) = entry.arena.heap.live(address) {
+            entry.arena.heap.mark(live.node);
+            change(entry.arena.ties.entry(address).or_default());
+        }
+        Ok(())
+    }
+}

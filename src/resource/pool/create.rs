@@ -1,0 +1,134 @@
+//! Making pools from their properties.
+
+use super::backing::{Backing, Supply};
+use super::lanes::Lanes;
+use super::mapped::Mapped;
+use super::slabs::Slabs;
+use super::{Core, Pool};
+use crate::driver::{Attribute, Context, Device, Event, Relaxed};
+use crate::error::{Error, Result};
+use crate::order::Home;
+use crate::resource::pool_properties::{BackingKind, PoolProperties, refuse_if};
+use crate::resource::property::WEIR_PROPERTY_HOST_ACCESSIBLE;
+use crate::resource::source::{Direct, PinnedRegions, device_traits};
+use crate::resource::{AnyResource, Traits};
+use crate::sync::Mutex;
+use std::sync::Arc;
+
+const NO_NUMA_NODE: &str = "only a pinned pool has a NUMA node";
+
+impl Pool {
+    pub fn device(properties: &PoolProperties) -> Result<Self> {
+        check(properties)?;
+        refuse_if(properties.numa_node != -1, NO_NUMA_NODE)?;
+        let home = Home::new(Device::new(properties.device)?)?;
+        let _relaxed = Relaxed::enter()?;
+        if properties.backing != Some(BackingKind::Slabs) {
+            match Mapped::new(home, properties) {
+                Ok(mapped) => {
+                    let traits =
+                        Traits { ipc: false, rdma: mapped.rdma(), ..device_traits(home.device)? };
+                    return Self::assemble(
+                        properties,
+                        Some(home),
+                        None,
+                        traits,
+                        Backing::Mapped(mapped),
+                    );
+                }
+                Err(Error::Unsupported(_)) if properties.backing.is_none() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Self::on_slabs(properties, Some(home), AnyResource::new(Direct::device(home.device)?))
+    }
+
+    pub fn pinned(properties: &PoolProperties) -> Result<Self> {
+        check_slabs(properties)?;
+        let device = Device::new(properties.device)?;
+        if !device.supports(Attribute::CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)? {
+            return Err(Error::Unsupported(format!(
+                "device {} cannot pin host memory",
+                device.ordinal()
+            )));
+        }
+        Self::on_slabs(
+            properties,
+            None,
+            AnyResource::new(PinnedRegions::new(device, properties.numa_node)?),
+        )
+    }
+
+    /// A pool over slabs of any resource.
+    pub fn over(upstream: AnyResource, properties: &PoolProperties) -> Result<Self> {
+        check_slabs(properties)?;
+        refuse_if(properties.numa_node != -1, NO_NUMA_NODE)?;
+        let home = match upstream.as_ref().home()? {
+            Some(home) => {
+                let other = properties.device != -1 && properties.device != home.device.ordinal();
+                refuse_if(other, "the pool's device is not its upstream's")?;
+                Some(home)
+            }
+            None if upstream.as_ref().has(WEIR_PROPERTY_HOST_ACCESSIBLE) => None,
+            None => Some(Home::new(Device::new(properties.device)?)?),
+        };
+        Self::on_slabs(properties, home, upstream)
+    }
+
+    fn on_slabs(
+        properties: &PoolProperties,
+        home: Option<Home>,
+        upstream: AnyResource,
+    ) -> Result<Self> {
+        let host = upstream.as_ref().has(WEIR_PROPERTY_HOST_ACCESSIBLE);
+        let traits = Traits { host, owner: home.map(|home| home.device), ..Traits::default() };
+        Self::assemble(properties, home, Some(upstream), traits, Backing::Slabs(Slabs::default()))
+    }
+
+    fn assemble(
+        properties: &PoolProperties,
+        home: Option<Home>,
+        upstream: Option<AnyResource>,
+        traits: Traits,
+        backing: Backing,
+    ) -> Result<Self> {
+        let pool = Self(Arc::new_cyclic(|core| Core {
+            home,
+            upstream,
+            traits,
+            host_visible: traits.host,
+            eager_fences: properties.eager_fences || traits.host || !Event::can_record_context(),
+            compact: properties.compact,
+            release_threshold: properties.release_threshold,
+            unfenced_cap: 0.into(),
+            live_cap: usize::MAX.into(),
+            capped: Mutex::new(()),
+            lanes: Lanes::new(home.map_or(Context::NONE, |home| home.context)),
+            counters: Default::default(),
+            supply: Mutex::new(Supply::new(backing)),
+            watched: Arc::new(Mutex::new(core.clone())),
+        }));
+        pool.0.apply_limit(&mut pool.0.supply.lock(), properties.max_size);
+        pool.0.prime(properties.initial_size)?;
+        Ok(pool)
+    }
+}
+
+fn check(properties: &PoolProperties) -> Result<()> {
+    properties.check()?;
+    let cause = "only a driver pool has an export handle type; to share blocks, use slab backing and IPC handles";
+    refuse_if(properties.export.is_some(), cause)?;
+    let slabs = properties.backing == Some(BackingKind::Slabs);
+    refuse_if(
+        slabs && properties.page_size != 0,
+        "a page size needs mapped pages, but the backing is slabs",
+    )
+}
+
+fn check_slabs(properties: &PoolProperties) -> Result<()> {
+    refuse_if(
+        properties.backing == Some(BackingKind::Mapped),
+        "only a device pool can be backed by mapped pages",
+    )?;
+    check(&PoolProperties { backing: Some(BackingKind::Slabs), ..properties.clone() })
+}

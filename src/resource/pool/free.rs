@@ -1,0 +1,201 @@
+//! Freeing: the common path, and parking a block that its arena's stream may not yet use.
+
+use super::Core;
+use super::lanes::Entry;
+use crate::driver::{Context, Stream, life};
+use crate::error::Result;
+use crate::heap::{NodeId, Zone, footprint};
+use crate::order::{Bound, Gate, Standing, Ties, Timeline};
+use crate::resource::source::{not_live, wrong_size};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+impl Core {
+    #[inline(always)]
+    pub(super) fn deallocate(&self, stream: Stream, address: usize, bytes: usize) -> Result<()> {
+        if stream.is_default() {
+            return self.deallocate_bound(stream, address, bytes);
+        }
+        self.deallocate_on(&Bound::explicit(stream), address, bytes)
+    }
+
+    #[inline(never)]
+    fn deallocate_bound(&self, stream: Stream, address: usize, bytes: usize) -> Result<()> {
+        match Bound::at(stream, self.home.as_ref()) {
+            Ok(Some(bound)) => self.deallocate_on(&bound, address, bytes),
+            Ok(None) => self.deallocate_sync(address, bytes),
+            Err(_) => self.deallocate_blindly(None, address, bytes),
+        }
+    }
+
+    #[inline(always)]
+    fn deallocate_on(&self, bound: &Bound, address: usize, bytes: usize) -> Result<()> {
+        let standing = bound.standing().ok();
+        if let Some(Standing::Ready(id)) = standing
+            && let Some(entry) = self.lanes.enter_known(id)
+        {
+            return self.deallocate_in(entry, bound, address, bytes);
+        }
+        self.deallocate_slowly(bound, standing, address, bytes)
+    }
+
+    /// `entry` is the lane of the freeing stream.
+    #[inline(always)]
+    fn deallocate_in(
+        &self,
+        mut entry: Entry<'_>,
+        bound: &Bound,
+        address: usize,
+        bytes: usize,
+    ) -> Result<()> {
+        let arena = &mut *entry.arena;
+        arena.used = true;
+        let Some(node) = arena.heap.retire_plain(address, bytes) else {
+            return self.deallocate_elsewhere(entry, bound, address, bytes);
+        };
+        let (size, number) = (footprint(bytes), arena.timeline().open());
+        let merged = arena.heap.release(node, number);
+        arena.ledger.note(address..address + size, number);
+        if Zone::of(size) == Zone::Small {
+            arena.ledger.count_emptied(address, arena.heap.range(merged).len());
+        }
+        entry.lane.credit.earn(size, &self.counters.charged);
+        if self.is_fence_due(&mut entry, size) {
+            self.fence(entry, bound);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn is_fence_due(&self, entry: &mut Entry<'_>, size: usize) -> bool {
+        entry.arena.ledger.count(size) | self.eager_fences | entry.arena.timeline().is_wanted()
+    }
+
+    /// If the fence fails, the frees before it wait for a later one.
+    #[inline(never)]
+    pub(super) fn fence(&self, mut entry: Entry<'_>, bound: &Bound) {
+        entry.arena.ledger.restart(self.unfenced_cap.load(Relaxed));
+        let timeline = entry.arena.timeline().clone();
+        drop(entry);
+        let _ = timeline.fence(bound);
+    }
+
+    /// For a block that is in another lane, is tied to more than this stream, or is not live at all.
+    #[inline(never)]
+    fn deallocate_elsewhere(
+        &self,
+        mut entry: Entry<'_>,
+        bound: &Bound,
+        address: usize,
+        bytes: usize,
+    ) -> Result<()> {
+        let timeline = entry.arena.timeline().clone();
+        let number = timeline.open();
+        if self.is_fence_due(&mut entry, footprint(bytes)) {
+            self.fence(entry, bound);
+        } else {
+            drop(entry);
+        }
+        let (mut owner, node, ties) = self.retire(address, bytes)?;
+        match ties {
+            None => owner.arena.park_behind(node, &timeline, number, &self.counters.pending),
+            Some(ties) => {
+                self.park(owner, node, ties, |gate| gate.add_ticket(timeline.ticket(number)))
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn deallocate_slowly(
+        &self,
+        bound: &Bound,
+        standing: Option<Standing>,
+        address: usize,
+        bytes: usize,
+    ) -> Result<()> {
+        if let Some(Standing::Ready(id)) = standing
+            && let Ok(entry) = self.enter_stream(bound, id)
+        {
+            return self.deallocate_in(entry, bound, address, bytes);
+        }
+        let (Some(Standing::Capturing | Standing::Barred), Ok(context)) =
+            (standing, bound.context())
+        else {
+            return self.deallocate_blindly(bound.context().ok(), address, bytes);
+        };
+        let (owner, node, ties) = self.retire(address, bytes)?;
+        let timeline = || {
+            let timeline = self.lanes.timeline_by_handle(bound.stream, context);
+            timeline.want();
+            timeline
+        };
+        self.park(owner, node, ties.unwrap_or_default(), |gate| match standing {
+            Some(Standing::Capturing) => gate.add_capturing(bound, timeline),
+            _ => gate.add_untouchable(&timeline()),
+        });
+        Ok(())
+    }
+
+    /// The driver will not say what the stream is, so only the last resort can clear the block.
+    #[cold]
+    fn deallocate_blindly(
+        &self,
+        context: Option<Context>,
+        address: usize,
+        bytes: usize,
+    ) -> Result<()> {
+        if !life::is_running() {
+            return Ok(());
+        }
+        let context = context
+            .or(self.home.map(|home| home.context))
+            .or_else(|| Context::in_use().ok().flatten());
+        let (owner, node, ties) = self.retire(address, bytes)?;
+        let timeline = Timeline::new(context.unwrap_or(Context::NONE));
+        self.park(owner, node, ties.unwrap_or_default(), |gate| gate.add_untouchable(&timeline));
+        Ok(())
+    }
+
+    pub(super) fn deallocate_sync(&self, address: usize, bytes: usize) -> Result<()> {
+        if !life::is_running() {
+            return Ok(());
+        }
+        match self.retire(address, bytes)? {
+            (mut owner, node, None) => drop(owner.arena.heap.release(node, 0)),
+            (owner, node, Some(ties)) => self.park(owner, node, ties, Gate::add_idle),
+        }
+        Ok(())
+    }
+
+    /// Ends a block's life, wherever it is, and leaves it held.
+    #[inline]
+    fn retire(&self, address: usize, bytes: usize) -> Result<(Entry<'_>, NodeId, Option<Ties>)> {
+        let mut owner = self.lanes.enter_owner(address).ok_or_else(|| not_live(address))?;
+        let live = owner.arena.heap.live(address).ok_or_else(|| not_live(address))?;
+        if live.bytes != bytes {
+            return Err(wrong_size(address, live.bytes, bytes));
+        }
+        owner.arena.heap.retire(address);
+        owner.lane.credit.earn(footprint(bytes), &self.counters.charged);
+        let ties = if live.marked { owner.arena.ties.remove(&address) } else { None };
+        Ok((owner, live.node, ties))
+    }
+
+    /// Parks a held block behind its ties and whatever `finish` adds. Both call the driver and may
+    /// enter other lanes, so the owner is unlocked meanwhile.
+    fn park(&self, owner: Entry<'_>, node: NodeId, ties: Ties, finish: impl FnOnce(&mut Gate)) {
+        let lane = owner.lane;
+        drop(owner);
+        let mut gate = ties.into_gate(|id, context| self.timeline_of(id, context));
+        finish(&mut gate);
+        lane.enter().arena.park(node, gate, &self.counters.pending);
+    }
+
+    fn timeline_of(&self, id: crate::driver::StreamId, context: Context) -> Option<Arc<Timeline>> {
+        // The per-thread handle matches no stream in `timeline_by_handle`.
+        let entry =
+            self.lanes.enter(id, || Ok((Stream::PER_THREAD, context)), &self.counters.pending);
+        entry.ok().map(|entry| entry.arena.timeline().clone())
+    }
+}

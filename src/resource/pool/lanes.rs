@@ -1,0 +1,175 @@
+//! Finds a stream's arena, and a block's, without a pool-wide lock.
+
+use super::arena::Arena;
+use super::counters::{Credit, Gauge};
+use crate::driver::{Context, Stream, StreamId};
+use crate::error::Result;
+use crate::order::Timeline;
+use crate::sync::{Mutex, SpinGuard, SpinLock};
+use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+/// The commons and 255 streams. A further stream takes over the arena of one that has been silent.
+const SLOTS: usize = 256;
+const STREAM_HINTS: usize = 4096;
+const ADDRESS_HINTS: usize = 32768;
+/// Arenas trade memory in pages of at least 2 MiB.
+const ADDRESS_SHIFT: u32 = 21;
+
+#[repr(C, align(128))]
+pub struct Lane {
+    pub credit: Credit,
+    pub arena: SpinLock<Arena>,
+}
+
+/// A locked lane.
+pub struct Entry<'a> {
+    pub lane: &'a Lane,
+    pub arena: SpinGuard<'a, Arena>,
+}
+
+impl Lane {
+    fn new(arena: Arena) -> Box<Self> {
+        Box::new(Self { credit: Credit::default(), arena: SpinLock::new(arena) })
+    }
+
+    #[inline(always)]
+    pub fn enter(&self) -> Entry<'_> {
+        Entry { lane: self, arena: self.arena.lock() }
+    }
+}
+
+#[derive(Default)]
+struct Registry {
+    slots: FxHashMap<StreamId, u8>,
+    /// Where the search for a silent stream goes on.
+    hand: usize,
+}
+
+pub struct Lanes {
+    /// Filled in order, and never emptied.
+    slots: [OnceLock<Box<Lane>>; SLOTS],
+    /// Guesses, which are checked under the lane's lock.
+    by_stream: [AtomicU8; STREAM_HINTS],
+    by_address: Box<[AtomicU8]>,
+    registry: Mutex<Registry>,
+}
+
+impl Lanes {
+    pub fn new(context: Context) -> Self {
+        let slots = [const { OnceLock::new() }; SLOTS];
+        slots[0].get_or_init(|| Lane::new(Arena::new(None, Stream::NULL, context)));
+        Self {
+            slots,
+            by_stream: [const { AtomicU8::new(0) }; STREAM_HINTS],
+            by_address: (0..ADDRESS_HINTS).map(|_| AtomicU8::new(0)).collect(),
+            registry: Mutex::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn lane(&self, slot: u8) -> Option<&Lane> {
+        self.slots[usize::from(slot)].get().map(Box::as_ref)
+    }
+
+    #[inline]
+    pub fn commons(&self) -> &Lane {
+        self.lane(0).expect("the commons is made with the pool")
+    }
+
+    /// Every lane, the commons first.
+    pub fn iter(&self) -> impl Iterator<Item = &Lane> {
+        (0..=u8::MAX).map_while(|slot| self.lane(slot))
+    }
+
+    /// Locks the stream's lane. `describe` gives its handle and context if it has none yet.
+    #[inline(always)]
+    pub fn enter(
+        &self,
+        id: StreamId,
+        describe: impl FnOnce() -> Result<(Stream, Context)>,
+        pending: &Gauge,
+    ) -> Result<Entry<'_>> {
+        match self.enter_known(id) {
+            Some(entry) => Ok(entry),
+            None => self.register(id, describe()?, pending),
+        }
+    }
+
+    /// Locks the stream's lane if the guess at it is right.
+    #[inline(always)]
+    pub fn enter_known(&self, id: StreamId) -> Option<Entry<'_>> {
+        let entry = self.lane(self.by_stream[id.0 as usize % STREAM_HINTS].load(Relaxed))?.enter();
+        (entry.arena.tenant == Some(id)).then_some(entry)
+    }
+
+    #[cold]
+    fn register(
+        &self,
+        id: StreamId,
+        (handle, context): (Stream, Context),
+        pending: &Gauge,
+    ) -> Result<Entry<'_>> {
+        let mut registry = self.registry.lock();
+        let slot = registry.slots.get(&id).copied().unwrap_or_else(|| {
+            match u8::try_from(registry.slots.len() + 1) {
+                Ok(slot) => slot,
+                Err(_) => self.silent_slot(&mut registry),
+            }
+        });
+        let make = || Lane::new(Arena::new(Some(id), handle, context));
+        let mut entry = self.slots[usize::from(slot)].get_or_init(make).enter();
+        if let Some(old) = entry.arena.tenant.filter(|&old| old != id) {
+            registry.slots.remove(&old);
+            entry.arena.change_tenant(id, handle, context, pending);
+        }
+        entry.arena.used = true;
+        registry.slots.insert(id, slot);
+        self.by_stream[id.0 as usize % STREAM_HINTS].store(slot, Relaxed);
+        Ok(entry)
+    }
+
+    /// The next lane that has not been used since the hand last passed it; any, after one round.
+    fn silent_slot(&self, registry: &mut Registry) -> u8 {
+        for _ in 0..SLOTS {
+            registry.hand = registry.hand % (SLOTS - 1) + 1;
+            if self
+                .lane(registry.hand as u8)
+                .is_some_and(|lane| !std::mem::take(&mut lane.arena.lock().used))
+            {
+                break;
+            }
+        }
+        registry.hand as u8
+    }
+
+    /// Locks the lane in which this address is live. A live block never changes its lane.
+    #[inline]
+    pub fn enter_owner(&self, address: usize) -> Option<Entry<'_>> {
+        let hint = &self.by_address[(address >> ADDRESS_SHIFT) % ADDRESS_HINTS];
+        let owner = |slot| {
+            Some(self.lane(slot)?.enter()).filter(|entry| entry.arena.heap.live(address).is_some())
+        };
+        owner(hint.load(Relaxed)).or_else(|| {
+            let mut slots = (0..=u8::MAX).take_while(|&slot| self.lane(slot).is_some());
+            slots.find_map(|slot| owner(slot).inspect(|_| hint.store(slot, Relaxed)))
+        })
+    }
+
+    /// The timeline of the newest stream seen with this handle, for a stream that cannot be asked
+    /// for its id. If that was an earlier stream, it is destroyed, and only the last resort will
+    /// ever fence its timeline; so a wrong guess costs memory and never safety.
+    pub fn timeline_by_handle(&self, handle: Stream, context: Context) -> Arc<Timeline> {
+        let matching = self.iter().skip(1).filter_map(|lane| {
+            let arena = lane.arena.lock();
+            let same = arena.handle == handle
+                && handle != Stream::PER_THREAD
+                && arena.timeline().context() == context;
+            same.then(|| (arena.tenant, arena.timeline().clone()))
+        });
+        matching
+            .max_by_key(|(id, _)| *id)
+            .map_or_else(|| Timeline::new(context), |(_, timeline)| timeline)
+    }
+}

@@ -1,0 +1,104 @@
+//! The stream-ordered pool. `docs/architecture.md` describes how its parts fit together.
+//!
+//! Locks are taken in this order: the supply, the lane registry, arenas by slot, then a timeline.
+
+mod allocate;
+mod arena;
+mod backing;
+mod counters;
+mod create;
+mod explain;
+mod free;
+mod grow;
+mod lanes;
+mod mapped;
+mod refill;
+mod share;
+mod slabs;
+mod survey;
+mod trim;
+
+pub use explain::PoolStatistics;
+
+use super::pool_properties::BackingKind;
+use super::property::WEIR_PROPERTY_STREAM_ORDERED;
+use super::{AnyResource, Query, Resource, ResourceRef, Traits};
+use crate::driver::Stream;
+use crate::error::Result;
+use crate::order::{Home, KeptStream};
+use crate::size::Layout;
+use crate::sync::Mutex;
+use backing::Supply;
+use counters::Counters;
+use lanes::Lanes;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Weak};
+
+/// The owner of a pool. The core can outlive it, while a graph still uses its memory.
+pub struct Pool(Arc<Core>);
+
+struct Core {
+    /// `None` for host memory.
+    home: Option<Home>,
+    /// Where slabs come from; `None` on mapped pages.
+    upstream: Option<AnyResource>,
+    traits: Traits,
+    /// The CPU may touch a block at once, so every block comes from the commons.
+    host_visible: bool,
+    eager_fences: bool,
+    compact: bool,
+    release_threshold: usize,
+    /// The most bytes that a stream leaves unfenced.
+    unfenced_cap: AtomicUsize,
+    /// A limit below the mapping granularity, which bounds live bytes; otherwise `usize::MAX`.
+    live_cap: AtomicUsize,
+    /// Held while an allocation is checked against `live_cap` and made.
+    capped: Mutex<()>,
+    lanes: Lanes,
+    counters: Counters,
+    supply: Mutex<Supply>,
+    /// The janitor's way in. It is emptied when the pool is released.
+    watched: Arc<Mutex<Weak<Core>>>,
+}
+
+impl Pool {
+    pub fn backing(&self) -> BackingKind {
+        if self.0.upstream.is_some() { BackingKind::Slabs } else { BackingKind::Mapped }
+    }
+}
+
+impl Resource for Pool {
+    fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
+        self.0.allocate(stream, layout)
+    }
+
+    fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
+        self.0.deallocate(stream, address, layout.bytes())
+    }
+
+    fn allocate_sync(&self, layout: Layout) -> Result<usize> {
+        self.0.allocate_sync(layout)
+    }
+
+    fn deallocate_sync(&self, address: usize, layout: Layout) -> Result<()> {
+        self.0.deallocate_sync(address, layout.bytes())
+    }
+
+    fn property(&self, query: &mut Query<'_>) -> Result<bool> {
+        match self.upstream() {
+            Some(upstream) if query.name != WEIR_PROPERTY_STREAM_ORDERED => {
+                Ok(upstream.property(query)? || self.0.traits.answer(query)?)
+            }
+            _ => self.0.traits.answer(query),
+        }
+    }
+
+    fn upstream(&self) -> Option<ResourceRef<'_>> {
+        self.0.upstream.as_ref().map(AnyResource::as_ref)
+    }
+
+    fn record_stream(&self, address: usize, stream: &KeptStream) -> Result<()> {
+        let capture = stream.capture()?;
+        self.0.tie(address, |ties| ties.declare(stream, capture.as_ref()))
+    }
+}

@@ -1,0 +1,355 @@
+//! What the pool does when an arena is short, from the cheapest step to the last resort.
+
+use super::Core;
+use super::allocate::Request;
+use super::backing::{Backing, Supply};
+use super::survey::{Run, Survey};
+use crate::error::{Error, Result};
+use crate::heap::{Zone, fit};
+use crate::order::janitor::{self, Effort};
+use crate::order::{Progress, Tickets, this_thread};
+use crate::sync::MutexGuard;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+/// How long a request that would fail waits for other threads' calls to the upstream.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How far a request goes.
+#[derive(Clone, Copy)]
+pub struct Stage {
+    /// Memory must have come this far. Beyond `Complete`, the stream waits for it.
+    pub progress: Progress,
+    /// Whether the pool is at its limit: then active streams keep nothing back.
+    pub pressed: bool,
+    /// Whether parked blocks are freed early, which makes their arenas' streams wait too.
+    pub unpark: bool,
+}
+
+const EASY: Stage = Stage { progress: Progress::Complete, pressed: false, unpark: false };
+const PRESSED: Stage = Stage { pressed: true, ..EASY };
+const WAITING: Stage = Stage { progress: Progress::Fenced, ..PRESSED };
+const UNPARKING: Stage = Stage { unpark: true, ..WAITING };
+const COMPACTING: Stage = Stage { pressed: false, ..UNPARKING };
+
+/// One request's way through the stages.
+pub struct Refill<'a> {
+    pub core: &'a Core,
+    pub supply: MutexGuard<'a, Supply>,
+    pub request: Request<'a>,
+    /// Why the card, the upstream or the address space last refused.
+    pub refusal: Option<Error>,
+    /// Whether there were too few addresses, which only unmapping can cure.
+    pub cramped: bool,
+}
+
+impl Core {
+    #[cold]
+    pub(super) fn refill(&self, request: Request<'_>) -> Result<usize> {
+        let _relaxed = self.relax()?;
+        let mut refill = Refill {
+            core: self,
+            supply: self.supply.lock(),
+            request,
+            refusal: None,
+            cramped: false,
+        };
+        let found = refill.run();
+        self.watch_threshold(&mut refill.supply);
+        found?.ok_or_else(|| self.explain(&refill.supply, request.layout, refill.refusal))
+    }
+}
+
+impl Refill<'_> {
+    fn run(&mut self) -> Result<Option<usize>> {
+        let core = self.core;
+        if self.request.size() > self.supply.limit {
+            return Ok(None);
+        }
+        for lane in core.lanes.iter() {
+            let arena = &mut *lane.arena.lock();
+            arena.active = std::mem::take(&mut arena.used);
+        }
+        core.refresh(&self.supply.backing);
+        self.ask_for_fences();
+        if let Some(address) = self.without_pressure()? {
+            return Ok(Some(address));
+        }
+        let started = Instant::now();
+        loop {
+            for last_resort in [false, true] {
+                if last_resort {
+                    MutexGuard::unlocked(&mut self.supply, || janitor::run(Effort::Force));
+                }
+                if self.is_hopeless()? {
+                    continue;
+                }
+                if last_resort {
+                    core.outstanding(&self.supply.backing).fence_contexts()?;
+                }
+                if let Some(address) = self.under_pressure()? {
+                    return Ok(Some(address));
+                }
+            }
+            let alone = self.supply.errands.iter().all(|&(thread, _)| thread == this_thread());
+            if alone || started.elapsed() > PATIENCE {
+                return Ok(None);
+            }
+            MutexGuard::unlocked(&mut self.supply, || std::thread::sleep(Duration::from_millis(1)));
+        }
+    }
+
+    /// Asks each other stream that has unfenced frees to fence in its next call.
+    fn ask_for_fences(&self) {
+        for lane in self.core.lanes.iter() {
+            let arena = lane.arena.lock();
+            if arena.tenant != self.request.tenant() && arena.ledger.has_uncovered_frees() {
+                arena.timeline().want();
+            }
+        }
+    }
+
+    /// Whether even all the pool's idle memory would not be enough.
+    fn is_hopeless(&self) -> Result<bool> {
+        let card = match &self.supply.backing {
+            Backing::Mapped(mapped) => self.core.counters.held.now() + mapped.card_room()?,
+            Backing::Slabs(_) => usize::MAX,
+        };
+        // Other threads may be freeing, so the live bytes are read with all of them stopped.
+        let _stopped = self.core.survey();
+        Ok(self.core.live_bytes() + self.request.size() > self.supply.limit.min(card))
+    }
+
+    fn without_pressure(&mut self) -> Result<Option<usize>> {
+        if let Some(address) = self.take_idle(EASY)?.or_else(|| self.take_own_frees()) {
+            return Ok(Some(address));
+        }
+        if !self.core.compact || self.request.stream.is_none() {
+            return self.grow(EASY);
+        }
+        self.fence_own_stream()?;
+        self.attempt(COMPACTING)
+    }
+
+    fn under_pressure(&mut self) -> Result<Option<usize>> {
+        self.fence_own_stream()?;
+        self.core.refresh(&self.supply.backing);
+        let stages = if self.request.stream.is_some() {
+            &[PRESSED, WAITING, UNPARKING][..]
+        } else {
+            &[PRESSED]
+        };
+        for &stage in stages {
+            if let Some(address) = self.attempt(stage)? {
+                return Ok(Some(address));
+            }
+        }
+        let must_return_memory = self.core.upstream.is_some() || self.cramped;
+        if self.request.stream.is_some() && !must_return_memory {
+            return Ok(None);
+        }
+        // Only completed memory can help now, so the host waits, for one fence at a time.
+        let awaited = self.core.outstanding(&self.supply.backing);
+        loop {
+            // Fences can complete at any moment, so the last attempt must follow the last wait.
+            let last = !awaited.has_pending_fence();
+            self.core.refresh(&self.supply.backing);
+            let mut found = self.attempt(PRESSED)?;
+            if found.is_none() && must_return_memory {
+                if self.core.shed(&mut self.supply, 0)? > 0 {
+                    self.refusal = None;
+                }
+                found = self.attempt(PRESSED)?;
+            }
+            if found.is_some() || last {
+                return Ok(found);
+            }
+            MutexGuard::unlocked(&mut self.supply, || awaited.wait_for_next())?;
+        }
+    }
+
+    /// Pages that move keep their old addresses until a fence completes, so they need one.
+    fn fence_own_stream(&self) -> Result<()> {
+        if let Some((bound, _)) = self.request.stream {
+            let entry = self.core.enter(self.request)?;
+            let arena = &entry.arena;
+            if arena.ledger.has_uncovered_frees()
+                || arena.ledger.latest().progress() == Progress::Unfenced
+            {
+                self.core.fence(entry, bound);
+            }
+        }
+        Ok(())
+    }
+
+    fn attempt(&mut self, stage: Stage) -> Result<Option<usize>> {
+        if stage.unpark {
+            for lane in self.core.lanes.iter() {
+                lane.arena.lock().unpark(stage.progress, &self.core.counters.pending);
+            }
+        }
+        let mut found = self.deliver(&[], &Tickets::default())?;
+        if found.is_none() {
+            found = self.take_idle(stage)?;
+        }
+        if found.is_none() {
+            found = self.grow(stage)?;
+        }
+        if found.is_none() && stage.pressed {
+            found = self.borrow(stage)?;
+        }
+        Ok(found)
+    }
+
+    /// Adds pages to the requester's arena, and tries to place the block there.
+    pub fn deliver(&self, ranges: &[Range<usize>], after: &Tickets) -> Result<Option<usize>> {
+        let (core, request) = (self.core, self.request);
+        let (mut entry, failure) = match core.enter(request) {
+            Ok(entry) => (entry, None),
+            Err(error) => (core.lanes.commons().enter(), Some(error)),
+        };
+        for range in ranges {
+            entry.arena.heap.add(
+                range.clone(),
+                self.supply.backing.segment_of(range.start),
+                request.zone(),
+            );
+        }
+        if !after.is_empty() {
+            entry.arena.owe(after);
+        }
+        failure.map_or(Ok(()), Err)?;
+        let mut entry = core.pay(entry, request)?;
+        let address = entry.arena.heap.allocate_anywhere(request.zone(), request.layout);
+        Ok(address.map(|address| core.count(entry, request.layout, address)))
+    }
+
+    /// The requester's slot, unless it has none or has no stream.
+    pub fn own_slot(&self, survey: &Survey<'_>) -> Option<usize> {
+        let tenant = self.request.tenant()?;
+        survey.entries.iter().position(|entry| entry.arena.tenant == Some(tenant))
+    }
+
+    /// The idle pages that this stage may take. An active stream keeps a working set, so that
+    /// streams do not take the same pages back and forth.
+    pub fn available(&self, survey: &Survey<'_>, stage: Stage) -> Vec<Run> {
+        let mut runs = survey.idle(&self.supply.backing, stage.progress, self.own_slot(survey));
+        if stage.pressed {
+            return runs;
+        }
+        let mut idle = vec![[0; 2]; survey.entries.len()];
+        runs.iter().for_each(|run| idle[run.slot][run.zone as usize] += run.range.len());
+        runs.retain(|run| {
+            let (arena, idle) = (survey.arena(run.slot), idle[run.slot][run.zone as usize]);
+            let own = arena.tenant == self.request.tenant();
+            let in_use = if self.core.compact { 0 } else { arena.heap.spanned(run.zone) - idle };
+            !arena.active
+                || idle > arena.ledger.budget() + in_use
+                || (own && self.core.compact && self.request.zone() == Zone::Large)
+        });
+        runs
+    }
+
+    /// Takes other arenas' idle pages where they lie: one run that fits, or else several that may join.
+    fn take_idle(&self, stage: Stage) -> Result<Option<usize>> {
+        let (backing, request) = (&self.supply.backing, self.request);
+        let mut survey = self.core.survey();
+        let mut runs = self.available(&survey, stage);
+        runs.retain(|run| {
+            survey.arena(run.slot).tenant != request.tenant() || run.zone != request.zone()
+        });
+        let fitting = runs.iter().filter_map(|run| Some((run, fit(&run.range, request.layout)?)));
+        let taken: Vec<_> = match fitting.min_by_key(|(run, _)| run.range.len()) {
+            // Small blocks go at the far end, out of the way of large ones.
+            Some((run, _))
+                if request.zone() == Zone::Small
+                    && request.layout.alignment() <= crate::heap::UNIT =>
+            {
+                backing
+                    .page_at(run.range.end - request.size())
+                    .map(|first| first.start..run.range.end)
+                    .into_iter()
+                    .collect()
+            }
+            Some((run, start)) => backing
+                .page_at(start + request.size() - 1)
+                .map(|last| run.range.start..last.end)
+                .into_iter()
+                .collect(),
+            None => {
+                let on_slabs = self.core.upstream.is_some();
+                let silent =
+                    |run: &&Run| request.zone() == Zone::Large && !survey.arena(run.slot).active;
+                let joins = |run: &&Run| {
+                    if stage.pressed {
+                        on_slabs
+                    } else {
+                        silent(run) && stage.progress == Progress::Complete
+                    }
+                };
+                runs.iter().filter(joins).map(|run| run.range.clone()).collect()
+            }
+        };
+        if taken.is_empty() {
+            return Ok(None);
+        }
+        let after = survey.cut(&runs, &taken);
+        drop(survey);
+        self.deliver(&taken, &after)
+    }
+
+    /// Reuses large blocks that this stream has freed into other arenas.
+    fn take_own_frees(&self) -> Option<usize> {
+        let (core, request) = (self.core, self.request);
+        request.stream.filter(|_| request.zone() == Zone::Large)?;
+        let timeline = core.enter(request).ok()?.arena.timeline().clone();
+        core.lanes.iter().find_map(|lane| {
+            let mut entry = lane.enter();
+            let address = entry.arena.revive(
+                request.layout,
+                |gate| gate.admits_stream(&timeline),
+                &core.counters.pending,
+            )?;
+            Some(core.count(entry, request.layout, address))
+        })
+    }
+
+    /// Places the block in a partly used page of any arena and zone. It stays in that arena.
+    fn borrow(&self, stage: Stage) -> Result<Option<usize>> {
+        let (core, request) = (self.core, self.request);
+        let own = core.enter(request)?.arena.timeline().clone();
+        for lane in core.lanes.iter() {
+            let mut entry = lane.enter();
+            let arena = &mut *entry.arena;
+            arena.timeline().poll();
+            let progress = if request.stream.is_some() && arena.tenant == request.tenant() {
+                Progress::Fenced
+            } else {
+                stage.progress
+            };
+            let mut blocks = Zone::BOTH
+                .into_iter()
+                .flat_map(|zone| arena.heap.free_blocks(zone, request.size()));
+            let found = blocks.find_map(|node| {
+                let mut stretches = arena.stretches(node, progress).into_iter();
+                stretches.find_map(|(stretch, number)| {
+                    Some((node, fit(&stretch, request.layout)?, number))
+                })
+            });
+            drop(blocks);
+            let Some((node, address, number)) =
+                found.filter(|_| arena.debts.progress() <= progress)
+            else {
+                continue;
+            };
+            if let Some((bound, _)) = request.stream {
+                let mut after = arena.debts.clone();
+                after.add(arena.timeline().ticket(number));
+                after.order_before(bound, &own)?;
+            }
+            arena.heap.take(node, address, request.layout.bytes());
+            return Ok(Some(core.count(entry, request.layout, address)));
+        }
+        Ok(None)
+    }
+}

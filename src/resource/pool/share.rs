@@ -1,0 +1,85 @@
+//! Letting other devices, processes and transports at a pool's memory.
+
+use super::Pool;
+use super::backing::Backing;
+use crate::driver::{Device, memory};
+use crate::error::{Error, Result};
+use crate::resource::Resource;
+use crate::resource::property::{WEIR_PROPERTY_IPC, WEIR_PROPERTY_PEER_ACCESS};
+use crate::resource::source::{Direct, SharedBlock, not_live};
+use std::ops::Range;
+
+impl Pool {
+    pub fn enable_peer_access(&self, peer: Device) -> Result<()> {
+        let core = &self.0;
+        let unsupported = |cause: String| Err(Error::Unsupported(cause));
+        let Some(home) = core.home else {
+            return unsupported("a pool of host memory has no peer access to enable".into());
+        };
+        if peer == home.device {
+            return Ok(());
+        }
+        if !peer.can_access(home.device)? {
+            return unsupported(format!(
+                "device {} cannot access device {}",
+                peer.ordinal(),
+                home.device.ordinal()
+            ));
+        }
+        let _relaxed = core.relax()?;
+        if let Backing::Mapped(mapped) = &mut core.supply.lock().backing {
+            let _entered = home.context.enter()?;
+            return mapped.add_peer(peer);
+        }
+        match self.upstream().filter(|upstream| upstream.has(WEIR_PROPERTY_PEER_ACCESS)) {
+            Some(upstream) => upstream.find::<Self>().map_or_else(
+                || peer.enable_access_to(home.device),
+                |pool| pool.enable_peer_access(peer),
+            ),
+            None => unsupported("the pool's upstream does not offer peer access".into()),
+        }
+    }
+
+    /// The physical piece that contains an address: a page, or a slab.
+    pub fn extent(&self, address: usize) -> Result<Range<usize>> {
+        let piece = self.0.supply.lock().backing.piece_at(address);
+        let piece = piece
+            .ok_or_else(|| Error::InvalidArgument(format!("{address:#x} is not in this pool")))?;
+        match self
+            .upstream()
+            .and_then(|upstream| upstream.find::<Self>())
+            .and_then(|pool| pool.extent(address).ok())
+        {
+            Some(below) => Ok(piece.start.max(below.start)..piece.end.min(below.end)),
+            None => Ok(piece),
+        }
+    }
+
+    pub fn export_block(&self, address: usize) -> Result<SharedBlock> {
+        let owner = self.0.lanes.enter_owner(address);
+        let live = owner
+            .and_then(|entry| entry.arena.heap.live(address))
+            .ok_or_else(|| not_live(address))?;
+        let base = self.allocation_at(address)?;
+        let _entered = self.0.home.map(|home| home.context.enter()).transpose()?;
+        Ok(SharedBlock {
+            token: memory::export_ipc(base)?,
+            offset: address - base,
+            bytes: live.bytes,
+        })
+    }
+
+    /// The start of the driver's allocation that contains an address.
+    fn allocation_at(&self, address: usize) -> Result<usize> {
+        let cause = "IPC handles need a pool backed by slabs of plain device memory";
+        let upstream = self.upstream().filter(|upstream| upstream.has(WEIR_PROPERTY_IPC));
+        let upstream = upstream.ok_or_else(|| Error::Unsupported(cause.into()))?;
+        let slab = self.0.supply.lock().backing.segment_of(address);
+        match (upstream.find::<Self>(), upstream.find::<Direct>()) {
+            (Some(pool), _) => pool.allocation_at(address),
+            (None, direct) => {
+                Ok(direct.and_then(|direct| direct.base_of(slab).ok()).unwrap_or(slab))
+            }
+        }
+    }
+}
