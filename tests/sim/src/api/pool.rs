@@ -1,0 +1,158 @@
+//! The driver's stream-ordered pools. They cache nothing: a free returns its memory when it runs.
+
+use super::allocation::allocation_at;
+use super::{AccessRequest, Location, change_access, ordinal};
+use crate::calls::{In, Out};
+use crate::capture::UserObject;
+use crate::clock::Clock;
+use crate::memory::Kind;
+use crate::options;
+use crate::state::{Sim, lock};
+use crate::status::{self, Result, require};
+use crate::work::Action;
+use std::os::fd::OwnedFd;
+
+const RELEASE_THRESHOLD: u32 = 4;
+
+#[derive(Default)]
+pub struct Pool {
+    pub device: usize,
+    /// A bit for each other device that may use it.
+    pub access: u8,
+    pub exportable: bool,
+    /// The exporter's memory, if the pool came from another process.
+    pub imported: Option<OwnedFd>,
+    max_size: usize,
+    release_threshold: u64,
+}
+
+impl Pool {
+    pub fn on(device: usize) -> Self {
+        Self { device, ..Self::default() }
+    }
+}
+
+/// `CUmemPoolProps`, as far as the maximum size.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Properties {
+    kind: u32,
+    handle_types: u32,
+    location: Location,
+    win32_attributes: usize,
+    max_size: usize,
+}
+
+fn used(sim: &Sim, pool: usize) -> usize {
+    let blocks = sim.memory.regions.values().filter(|r| r.kind == Kind::Pooled(pool) && !r.freed);
+    blocks.map(|region| region.bytes).sum()
+}
+
+fn default_pool(sim: &mut Sim, device: usize) -> Result<usize> {
+    require(options::MEMORY_POOLS.on(), status::NOT_SUPPORTED)?;
+    Ok(*sim.devices[device].default_pool.get_or_insert_with(|| sim.pools.insert(Pool::on(device))))
+}
+
+fn allocate(sim: &mut Sim, bytes: usize, pool: usize, stream: usize) -> Result<usize> {
+    let id = sim.use_stream(stream)?;
+    if sim.streams.get(id).capture.is_none() {
+        sim.require_no_strict_capture()?;
+    }
+    let &mut Pool { device, max_size, ref imported, .. } = sim.pools.get(pool)?;
+    require(imported.is_none(), status::INVALID_VALUE)?;
+    if bytes == 0 {
+        return Ok(0);
+    }
+    require(
+        max_size == 0 || bytes <= max_size.saturating_sub(used(sim, pool)),
+        status::OUT_OF_MEMORY,
+    )?;
+    if bytes >= sim.memory.free_bytes(device) {
+        sim.run(None);
+    }
+    let address = sim.memory.allocate(bytes, Kind::Pooled(pool), device)?;
+    sim.submit(stream, Action::Allocate(address..address + bytes).into())?;
+    Ok(address)
+}
+
+driver_calls! {
+    fn cuMemPoolCreate(pool: Out<usize>, properties: In<Properties>) {
+        require(options::MEMORY_POOLS.on(), status::NOT_SUPPORTED)?;
+        let Properties { kind, handle_types, location, max_size, .. } = properties.get()?;
+        require(kind == 1 && (max_size == 0 || options::DRIVER_VERSION.get() >= 12020), status::INVALID_VALUE)?;
+        require(handle_types <= 1, status::NOT_SUPPORTED)?;
+        pool.set(lock().pools.insert(Pool { exportable: handle_types == 1, max_size, ..Pool::on(location.device()?) }))
+    }
+
+    fn cuMemPoolDestroy(pool: usize) {
+        let mut sim = lock();
+        require(sim.devices.iter().all(|device| device.default_pool != Some(pool)), status::INVALID_VALUE)?;
+        sim.pools.remove(pool).map(drop)
+    }
+
+    fn cuDeviceGetDefaultMemPool(pool: Out<usize>, device: i32) {
+        pool.set(default_pool(&mut lock(), ordinal(device)?)?)
+    }
+
+    fn cuMemPoolSetAttribute(pool: usize, attribute: u32, value: In<u64>) {
+        let mut sim = lock();
+        let pool = sim.pools.get(pool)?;
+        if attribute == RELEASE_THRESHOLD {
+            pool.release_threshold = value.get()?;
+        }
+        require(matches!(attribute, 1..=4 | 6 | 8), status::INVALID_VALUE)
+    }
+
+    fn cuMemPoolGetAttribute(pool: usize, attribute: u32, value: Out<u64>) {
+        let mut sim = lock();
+        let threshold = sim.pools.get(pool)?.release_threshold;
+        match attribute {
+            1..=3 => value.cast::<i32>().set(1), // reuse policies
+            RELEASE_THRESHOLD => value.set(threshold),
+            5..=8 => value.set(used(&sim, pool) as u64), // reserved and used bytes
+            _ => Err(status::INVALID_VALUE),
+        }
+    }
+
+    fn cuMemPoolSetAccess(pool: usize, requests: In<AccessRequest>, count: usize) {
+        let mut sim = lock();
+        let pool = sim.pools.get(pool)?;
+        pool.access = change_access(pool.access, pool.device, requests.array(count)?)?;
+        Ok(())
+    }
+
+    fn cuMemPoolTrimTo(pool: usize, _keep: usize) {
+        lock().pools.get(pool).map(drop)
+    }
+
+    fn cuMemAllocFromPoolAsync(out: Out<usize>, bytes: usize, pool: usize, stream: usize) {
+        out.set(allocate(&mut lock(), bytes, pool, stream)?)
+    }
+
+    fn cuMemAllocAsync(out: Out<usize>, bytes: usize, stream: usize) {
+        let mut sim = lock();
+        let id = sim.use_stream(stream)?;
+        let device = sim.streams.get(id).device;
+        let pool = default_pool(&mut sim, device)?;
+        out.set(allocate(&mut sim, bytes, pool, stream)?)
+    }
+
+    fn cuMemFreeAsync(address: usize, stream: usize) {
+        let sim = &mut *lock();
+        let id = sim.use_stream(stream)?;
+        let on_device = |kind| matches!(kind, Kind::Device | Kind::Pooled(_) | Kind::Imported);
+        let mut region = allocation_at(sim, address, on_device).ok_or(status::INVALID_VALUE)?;
+        let free = Action::Free(region.start..region.end()).into();
+        if let Some(branch) = &sim.streams.get(id).capture {
+            // Every replay uses the block, so it lasts as long as the graph.
+            let owner = UserObject { references: 1, launches: Clock::default(), destructor: free };
+            let graph = sim.graphs.get(sim.captures[&branch.capture].graph)?;
+            graph.user_objects.push(sim.user_objects.insert(owner));
+            return Ok(());
+        }
+        sim.require_no_strict_capture()?;
+        region.freed = true;
+        sim.memory.regions.insert(address, region);
+        sim.submit(stream, free)
+    }
+}
