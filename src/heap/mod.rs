@@ -6,6 +6,7 @@
 mod bins;
 mod live;
 mod node;
+mod recent;
 mod space;
 mod spans;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use crate::size::{DEFAULT_ALIGNMENT, Layout};
 use bins::Bins;
 use live::LiveTable;
 use node::{Node, Nodes, State};
+use recent::Recent;
 use spans::Span;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -43,12 +45,14 @@ pub fn fit(range: &Range<usize>, layout: Layout) -> Option<usize> {
 const OWN_BIN_TRIES: usize = 4;
 
 #[derive(Default)]
+#[repr(C)]
 pub struct Heap {
     nodes: Nodes,
-    bins: [Bins; 2],
     live: LiveTable,
-    spans: BTreeMap<usize, Span>,
     spanned: [usize; 2],
+    recent: Recent,
+    bins: [Bins; 2],
+    spans: BTreeMap<usize, Span>,
 }
 
 /// A live block.
@@ -67,6 +71,9 @@ impl Heap {
         let size = footprint(layout.bytes());
         if layout.alignment() > UNIT {
             return self.allocate_aligned(layout);
+        }
+        if let Some(node) = self.take_recent(size) {
+            return Some(self.make_live(node, layout.bytes()));
         }
         let node = self.bins[Zone::of(size) as usize].find(&self.nodes, size, OWN_BIN_TRIES)?;
         Some(self.take_front(node, layout.bytes()))
@@ -88,6 +95,9 @@ impl Heap {
 
     /// Places a block if any free block of the zone can hold it.
     pub fn allocate_anywhere(&mut self, zone: Zone, layout: Layout) -> Option<usize> {
+        if zone == Zone::Small {
+            self.flush_recent();
+        }
         let fits = |node| Some((node, fit(&self.range(node), layout)?));
         let (node, address) = self.free_blocks(zone, footprint(layout.bytes())).find_map(fits)?;
         Some(self.take(node, address, layout.bytes()))

@@ -190,6 +190,7 @@ impl Arena {
     ) {
         let old = self.timeline().clone();
         old.retire();
+        self.heap.flush_recent();
         self.collect(pending);
         if self.ledger.latest().progress() != Progress::Complete {
             let free = Zone::BOTH.into_iter().flat_map(|zone| self.heap.free_blocks(zone, UNIT));

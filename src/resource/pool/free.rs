@@ -54,10 +54,12 @@ impl Core {
             return self.deallocate_elsewhere(entry, bound, address, bytes);
         };
         let (size, number) = (footprint(bytes), arena.timeline().open());
-        let merged = arena.heap.release(node, number);
         arena.ledger.note(address..address + size, number);
-        if Zone::of(size) == Zone::Small {
-            arena.ledger.count_emptied(address, arena.heap.range(merged).len());
+        if !arena.heap.keep_recent(node, size, number) {
+            let merged = arena.heap.release(node, number);
+            if Zone::of(size) == Zone::Small {
+                arena.ledger.count_emptied(address, arena.heap.range(merged).len());
+            }
         }
         entry.lane.credit.earn(size, &self.counters.charged);
         if self.is_fence_due(&mut entry, size) {
@@ -162,7 +164,7 @@ impl Core {
             return Ok(());
         }
         match self.retire(address, bytes)? {
-            (mut owner, node, None) => drop(owner.arena.heap.release(node, 0)),
+            (mut owner, node, None) => _ = owner.arena.heap.release(node, 0),
             (owner, node, Some(ties)) => self.park(owner, node, ties, Gate::add_idle),
         }
         Ok(())

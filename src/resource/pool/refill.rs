@@ -321,6 +321,7 @@ impl Refill<'_> {
         for lane in core.lanes.iter() {
             let mut entry = lane.enter();
             let arena = &mut *entry.arena;
+            arena.heap.flush_recent();
             arena.timeline().poll();
             let progress = if request.stream.is_some() && arena.tenant == request.tenant() {
                 Progress::Fenced

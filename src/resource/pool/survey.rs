@@ -29,6 +29,7 @@ impl Core {
     pub(super) fn refresh(&self, backing: &Backing) {
         for lane in self.lanes.iter() {
             let arena = &mut *lane.arena.lock();
+            arena.heap.flush_recent();
             arena.collect(&self.counters.pending);
             arena.debts.poll();
             let has_page =
@@ -55,7 +56,9 @@ impl Core {
     }
 
     pub(super) fn survey(&self) -> Survey<'_> {
-        Survey { entries: self.lanes.iter().map(Lane::enter).collect() }
+        let mut entries: Vec<_> = self.lanes.iter().map(Lane::enter).collect();
+        entries.iter_mut().for_each(|entry| entry.arena.heap.flush_recent());
+        Survey { entries }
     }
 }
 
