@@ -46,9 +46,42 @@ typedef struct CUstream_st *weir_stream;
 typedef struct weir_any_resource weir_any_resource;
 
 /**
+ * One allocation and its stream, which is kept and must outlive it. Calls that take it as const
+ * may run on several threads at once; any other call needs it to itself.
+ */
+typedef struct weir_buffer weir_buffer;
+
+/**
+ * Device, host and optionally pinned memory under one set of limits, with the means to spill.
+ * A pointer to it stays valid while any owner lives, and until its last callback has returned.
+ */
+typedef struct weir_buffer_resource weir_buffer_resource;
+
+/**
  * The settings for a pool. Not thread-safe; a pool copies what it needs when it is made.
  */
 typedef struct weir_pool_properties weir_pool_properties;
+
+/**
+ * Bytes of one memory type, set aside. It owns its BufferResource. For one thread at a time.
+ */
+typedef struct weir_reservation weir_reservation;
+
+/**
+ * One block of temporary storage that only grows. For one thread at a time.
+ */
+typedef struct weir_scratch weir_scratch;
+
+/**
+ * A buffer whose memory Weir may move. It owns its BufferResource and keeps no stream of the
+ * user's. Any number of threads may use it at once.
+ */
+typedef struct weir_spillable weir_spillable;
+
+/**
+ * An owner of a set of statistics. Clones share it, and any number of threads may use it at once.
+ */
+typedef struct weir_statistics weir_statistics;
 
 /**
  * The result of a call: `WEIR_OK` or one of the `WEIR_ERROR_` values. Later releases may add values.
@@ -130,6 +163,29 @@ typedef weir_status (*weir_failure_callback)(void *user_data,
  * Ends Weir's use of a callback's data. It is called once, on any thread, and may be NULL.
  */
 typedef void (*weir_destructor)(void *user_data);
+
+/**
+ * One of the `WEIR_MEMORY_` values, which are in order of preference.
+ */
+typedef int32_t weir_memory_type;
+
+/**
+ * One type of a BufferResource's memory at one moment, in bytes.
+ */
+typedef struct weir_memory_balance {
+  size_t struct_size;
+  int64_t limit;
+  int64_t live;
+  int64_t reserved;
+  /**
+   * `limit - live`.
+   */
+  int64_t available;
+  /**
+   * `available - reserved`.
+   */
+  int64_t available_for_reservation;
+} weir_memory_balance;
 
 /**
  * How a driver pool is shared with other processes: one of the `WEIR_EXPORT_` values.
@@ -278,6 +334,58 @@ typedef struct weir_pool_statistics {
    */
   size_t page_size;
 } weir_pool_statistics;
+
+/**
+ * Tries to free `bytes` of device memory, and returns how many it freed, which may be more or
+ * fewer. It runs on any thread, and on several at once, but is not entered again from within
+ * itself. It may allocate, free, spill, remove itself and release the BufferResource.
+ */
+typedef size_t (*weir_spill_function)(void *user_data, size_t bytes);
+
+/**
+ * The values added under one name. Times are in seconds.
+ */
+typedef struct weir_statistic {
+  size_t struct_size;
+  uint64_t count;
+  /**
+   * Their sum.
+   */
+  double value;
+  double max;
+} weir_statistic;
+
+/**
+ * Counts of allocations, in the sizes that were asked for. In a scope, the current figures are
+ * negative if it freed more of an outer scope's blocks than it holds of its own.
+ */
+typedef struct weir_memory_record {
+  size_t struct_size;
+  int64_t total_allocations;
+  int64_t current_allocations;
+  int64_t current_bytes;
+  int64_t total_bytes;
+  int64_t peak_bytes;
+  /**
+   * The largest single allocation.
+   */
+  int64_t largest_bytes;
+} weir_memory_record;
+
+/**
+ * Device memory.
+ */
+#define WEIR_MEMORY_DEVICE 0
+
+/**
+ * Page-locked host memory.
+ */
+#define WEIR_MEMORY_PINNED_HOST 1
+
+/**
+ * Pageable host memory.
+ */
+#define WEIR_MEMORY_HOST 2
 
 /**
  * The call succeeded.
@@ -538,6 +646,288 @@ weir_status weir_deallocate_sync(struct weir_resource_ref resource,
  * then. `WEIR_ERROR_UNSUPPORTED` for a driver pool or a user's resource.
  */
 weir_status weir_record_stream(struct weir_resource_ref resource, void *ptr, weir_stream stream);
+
+/**
+ * Makes an uninitialised buffer that owns `resource`, for work queued on `stream` from now on.
+ * The stream is kept. It blocks where `weir_allocate` does. Over a synchronous resource, every
+ * free first waits for the stream, and captures are refused.
+ */
+weir_status weir_buffer_create(struct weir_resource_ref resource,
+                               weir_stream stream,
+                               size_t bytes,
+                               size_t alignment,
+                               struct weir_buffer **out);
+
+/**
+ * As `weir_buffer_create`, but the buffer borrows the resource, which must outlive it. Every call
+ * goes to that very object, and its table needs no `retain`.
+ */
+weir_status weir_buffer_create_borrowing(struct weir_resource_ref resource,
+                                         weir_stream stream,
+                                         size_t bytes,
+                                         size_t alignment,
+                                         struct weir_buffer **out);
+
+/**
+ * `weir_buffer_create` followed by `weir_buffer_write`.
+ */
+weir_status weir_buffer_create_from(struct weir_resource_ref resource,
+                                    weir_stream stream,
+                                    const void *data,
+                                    size_t bytes,
+                                    size_t alignment,
+                                    struct weir_buffer **out);
+
+/**
+ * Makes a buffer with the source's size, alignment and contents, ordered as in `weir_buffer_copy`.
+ * It owns `resource`; with the null ref it holds the source's resource as the source does.
+ */
+weir_status weir_buffer_clone(const struct weir_buffer *source,
+                              struct weir_resource_ref resource,
+                              weir_stream stream,
+                              struct weir_buffer **out);
+
+/**
+ * Frees the memory on the buffer's stream, blocking where `weir_deallocate` does. Memory that a
+ * captured write, read, fill or copy uses is freed only once that graph is gone, unless it is
+ * from a borrowed resource of the user's.
+ */
+void weir_buffer_destroy(struct weir_buffer *buffer);
+
+/**
+ * `weir_buffer_set_stream` followed by `weir_buffer_destroy`. On failure the buffer remains.
+ */
+weir_status weir_buffer_destroy_on(struct weir_buffer *buffer, weir_stream stream);
+
+/**
+ * The memory. NULL for a capacity of 0; like the other plain getters, it gives 0 for NULL.
+ */
+void *weir_buffer_data(const struct weir_buffer *buffer);
+
+size_t weir_buffer_size(const struct weir_buffer *buffer);
+
+size_t weir_buffer_capacity(const struct weir_buffer *buffer);
+
+size_t weir_buffer_alignment(const struct weir_buffer *buffer);
+
+weir_stream weir_buffer_stream(const struct weir_buffer *buffer);
+
+/**
+ * Borrows the resource that served the buffer.
+ */
+struct weir_resource_ref weir_buffer_ref(const struct weir_buffer *buffer);
+
+/**
+ * Moves the buffer to `stream`, which is kept, and which follows all that the old stream has
+ * queued. The old one may then be destroyed.
+ *
+ * A graph cannot depend on work outside it: if only the new stream is capturing, the host waits
+ * for the old one, and leaving an open capture is `WEIR_ERROR_INVALID_STATE`.
+ */
+weir_status weir_buffer_set_stream(struct weir_buffer *buffer, weir_stream stream);
+
+/**
+ * Sets the size, and the stream as `weir_buffer_set_stream` does. Beyond the capacity it
+ * allocates exactly `bytes` and copies the contents. New bytes are uninitialised.
+ */
+weir_status weir_buffer_resize(struct weir_buffer *buffer, weir_stream stream, size_t bytes);
+
+/**
+ * Raises the capacity to at least `bytes`, and sets the stream. The size and contents stay.
+ */
+weir_status weir_buffer_reserve(struct weir_buffer *buffer, weir_stream stream, size_t bytes);
+
+/**
+ * Lowers the capacity to the size, and sets the stream.
+ */
+weir_status weir_buffer_shrink_to_fit(struct weir_buffer *buffer, weir_stream stream);
+
+/**
+ * Repeats a pattern through the buffer, on its stream. The pattern is host memory, is read during
+ * the call, and has a size that divides the buffer's. For pageable memory it waits for the stream.
+ */
+weir_status weir_buffer_fill(struct weir_buffer *buffer, const void *pattern, size_t pattern_size);
+
+/**
+ * Copies from any kind of memory into the buffer, on its stream. As with `cudaMemcpyAsync`, the
+ * call may block if either side is pageable. Outside a capture a pageable `data` may be reused at
+ * once; any other must stay until the write is done.
+ */
+weir_status weir_buffer_write(struct weir_buffer *buffer,
+                              size_t offset,
+                              const void *data,
+                              size_t bytes);
+
+/**
+ * Copies from the buffer into any kind of memory, on its stream. The bytes are there after
+ * `weir_buffer_wait`. The call may block if either side is pageable.
+ */
+weir_status weir_buffer_read(const struct weir_buffer *buffer,
+                             size_t offset,
+                             void *data,
+                             size_t bytes);
+
+/**
+ * Copies between two different buffers in any kinds of memory. The copy runs on the destination's
+ * stream after the source's work, and the source's stream follows it, so the source may be
+ * changed or destroyed at once. It may block if either side is pageable, and the rules for
+ * captures are those of `weir_buffer_set_stream`.
+ */
+weir_status weir_buffer_copy(struct weir_buffer *destination,
+                             size_t destination_offset,
+                             const struct weir_buffer *source,
+                             size_t source_offset,
+                             size_t bytes);
+
+/**
+ * Takes the work queued on the buffer's stream so far as its latest write. Call it after your own
+ * kernels; Weir's writes, fills and copies do it themselves.
+ */
+weir_status weir_buffer_record_write(struct weir_buffer *buffer);
+
+/**
+ * Whether the latest write has finished. Before any other, the allocation counts as one, except
+ * in Weir's own host, pinned and managed memory; it is taken to end with the work that the stream
+ * has when this is first asked.
+ */
+weir_status weir_buffer_is_write_done(const struct weir_buffer *buffer, bool *out);
+
+/**
+ * Blocks until the latest write, and every read and copy out of the buffer, have finished.
+ */
+weir_status weir_buffer_wait(const struct weir_buffer *buffer);
+
+/**
+ * Gives the memory for exclusive use outside stream order. It does not wait: it is
+ * `WEIR_ERROR_INVALID_STATE` while `weir_buffer_wait` would block. Until the buffer is unlocked,
+ * so is every call on it but the plain getters, `weir_buffer_wait` and `weir_buffer_destroy`.
+ */
+weir_status weir_buffer_lock(struct weir_buffer *buffer, void **out);
+
+/**
+ * Ends a lock. It does nothing to a buffer that is not locked.
+ */
+weir_status weir_buffer_unlock(struct weir_buffer *buffer);
+
+/**
+ * Makes a BufferResource with no limits. It owns `device`, which must be stream-ordered and
+ * device-accessible.
+ *
+ * `pinned` describes its pinned pool; NULL disables pinned memory, and asking for it where it is
+ * not supported is `WEIR_ERROR_UNSUPPORTED`. A thread checks the device limit every
+ * `spill_check_ns` nanoseconds, unless that is negative. `stream_count` is from 1 to 4096.
+ * `statistics` is shared; NULL gives disabled statistics of its own.
+ */
+weir_status weir_buffer_resource_create(struct weir_resource_ref device,
+                                        const struct weir_pool_properties *pinned,
+                                        int64_t spill_check_ns,
+                                        size_t stream_count,
+                                        const struct weir_statistics *statistics,
+                                        struct weir_buffer_resource **out);
+
+/**
+ * Makes a BufferResource from `count` options, in any letter case and with any spaces around.
+ * A key that is not given is read from the environment variable of its name, in upper case after
+ * `WEIR_`. An empty value means the default. An unknown or repeated key, or a bad value, is
+ * `WEIR_ERROR_INVALID_ARGUMENT`, and the message names it. The keys and their defaults:
+ * `spill_device_limit` 80%, `periodic_spill_check` 1ms, `num_streams` 16, `pinned_memory` false,
+ * `pinned_initial_pool_size` 0%, `pinned_max_pool_size` 80%, `statistics` false.
+ */
+weir_status weir_buffer_resource_from_options(struct weir_resource_ref device,
+                                              const char *const *keys,
+                                              const char *const *values,
+                                              size_t count,
+                                              struct weir_buffer_resource **out);
+
+/**
+ * As `weir_buffer_resource_from_options`, recording in `statistics`, which stay enabled or
+ * disabled as they are. NULL leaves it to the option.
+ */
+weir_status weir_buffer_resource_from_options_sharing(struct weir_resource_ref device,
+                                                      const char *const *keys,
+                                                      const char *const *values,
+                                                      size_t count,
+                                                      const struct weir_statistics *statistics,
+                                                      struct weir_buffer_resource **out);
+
+/**
+ * Whether a BufferResource on this device can have pinned memory.
+ */
+weir_status weir_buffer_resource_supports_pinned(int device, bool *out);
+
+/**
+ * Adds an ownership, and gives the same pointer. `WEIR_ERROR_INVALID_STATE` during destruction.
+ */
+weir_status weir_buffer_resource_clone(const struct weir_buffer_resource *br,
+                                       struct weir_buffer_resource **out);
+
+/**
+ * Ends one ownership. Buffers, reservations and owning handles to its resources are owners too.
+ * The last destroys it, and can block: it waits for running spill functions and for its thread,
+ * and then releases its pools. Inside a spill function that is left until the function returns.
+ */
+void weir_buffer_resource_release(struct weir_buffer_resource *br);
+
+/**
+ * Borrows the device resource. It counts what it serves but refuses nothing for the limit, and it
+ * spills and tries again when its upstream is out of memory. NULL gives the null ref.
+ */
+struct weir_resource_ref weir_buffer_resource_device_ref(const struct weir_buffer_resource *br);
+
+/**
+ * Borrows the host resource. It equals every other, and a block is credited to the
+ * BufferResource that allocated it, whichever frees it. NULL gives the null ref.
+ */
+struct weir_resource_ref weir_buffer_resource_host_ref(const struct weir_buffer_resource *br);
+
+/**
+ * Borrows the pinned resource. `WEIR_ERROR_INVALID_ARGUMENT` if pinned memory is disabled.
+ */
+weir_status weir_buffer_resource_pinned_ref(const struct weir_buffer_resource *br,
+                                            struct weir_resource_ref *out);
+
+/**
+ * Borrows the pinned resource, or gives the null ref if pinned memory is disabled.
+ */
+struct weir_resource_ref weir_buffer_resource_try_pinned_ref(const struct weir_buffer_resource *br);
+
+/**
+ * Makes an owner of its statistics.
+ */
+weir_status weir_buffer_resource_get_statistics(const struct weir_buffer_resource *br,
+                                                struct weir_statistics **out);
+
+/**
+ * The size of its pool of non-blocking streams, which live as long as it does. 0 for NULL.
+ */
+size_t weir_buffer_resource_stream_count(const struct weir_buffer_resource *br);
+
+/**
+ * Gives the pool's streams in turn.
+ */
+weir_status weir_buffer_resource_next_stream(const struct weir_buffer_resource *br,
+                                             weir_stream *out);
+
+/**
+ * Gives the pool's stream at `index` modulo their count.
+ */
+weir_status weir_buffer_resource_get_stream(const struct weir_buffer_resource *br,
+                                            size_t index,
+                                            weir_stream *out);
+
+/**
+ * Sets the limit that reservations of one type are held to. It may be negative; `INT64_MAX` is none.
+ */
+weir_status weir_buffer_resource_set_limit(const struct weir_buffer_resource *br,
+                                           weir_memory_type memory_type,
+                                           int64_t bytes);
+
+/**
+ * For disabled pinned memory every figure is 0.
+ */
+weir_status weir_buffer_resource_get_balance(const struct weir_buffer_resource *br,
+                                             weir_memory_type memory_type,
+                                             struct weir_memory_balance *out);
 
 /**
  * Makes an owner of the device's current resource, which is at first a device resource. Every
@@ -949,6 +1339,132 @@ weir_status weir_property_adaptor_create(struct weir_resource_ref upstream,
                                          struct weir_any_resource **out);
 
 /**
+ * Reserves memory, without spilling. `out_overbooking`, which may be NULL, gets the bytes by which
+ * live and reserved memory with this would exceed the limit. If there are any and
+ * `allow_overbooking` is 0, the call succeeds with a reservation of size 0.
+ */
+weir_status weir_buffer_resource_reserve(const struct weir_buffer_resource *br,
+                                         weir_memory_type memory_type,
+                                         size_t bytes,
+                                         int32_t allow_overbooking,
+                                         struct weir_reservation **out,
+                                         size_t *out_overbooking);
+
+/**
+ * As `weir_buffer_resource_reserve`, but first blocks for up to `timeout_ns` nanoseconds until the
+ * bytes fit. While it waits for device memory it spills to make room.
+ */
+weir_status weir_buffer_resource_reserve_waiting(const struct weir_buffer_resource *br,
+                                                 weir_memory_type memory_type,
+                                                 size_t bytes,
+                                                 uint64_t timeout_ns,
+                                                 int32_t allow_overbooking,
+                                                 struct weir_reservation **out,
+                                                 size_t *out_overbooking);
+
+/**
+ * Reserves the first of `count` types that fits, passing over disabled pinned memory. It neither
+ * overbooks nor spills: if none fits, the status is `WEIR_ERROR_OUT_OF_MEMORY`.
+ */
+weir_status weir_buffer_resource_reserve_first(const struct weir_buffer_resource *br,
+                                               const weir_memory_type *memory_types,
+                                               size_t count,
+                                               size_t bytes,
+                                               struct weir_reservation **out);
+
+/**
+ * Reserves device memory and spills what that overbooks, blocking as a spill does. If too little
+ * is spilled and `allow_overbooking` is 0, the status is `WEIR_ERROR_OUT_OF_MEMORY`.
+ */
+weir_status weir_buffer_resource_reserve_and_spill(const struct weir_buffer_resource *br,
+                                                   size_t bytes,
+                                                   int32_t allow_overbooking,
+                                                   struct weir_reservation **out);
+
+/**
+ * Gives back what is left of the reservation.
+ */
+void weir_reservation_destroy(struct weir_reservation *reservation);
+
+/**
+ * The bytes left. 0 for NULL.
+ */
+size_t weir_reservation_size(const struct weir_reservation *reservation);
+
+weir_status weir_reservation_get_memory_type(const struct weir_reservation *reservation,
+                                             weir_memory_type *out);
+
+/**
+ * Borrows the reservation's BufferResource. NULL for NULL.
+ */
+const struct weir_buffer_resource *weir_reservation_buffer_resource(const struct weir_reservation *reservation);
+
+/**
+ * Gives back `bytes` of the reservation. Here and below, more than it holds is
+ * `WEIR_ERROR_INVALID_ARGUMENT`.
+ */
+weir_status weir_reservation_shrink(struct weir_reservation *reservation, size_t bytes);
+
+/**
+ * Moves `bytes` into a new reservation.
+ */
+weir_status weir_reservation_split(struct weir_reservation *reservation,
+                                   size_t bytes,
+                                   struct weir_reservation **out);
+
+/**
+ * As `weir_buffer_create` on the resource of the reservation's type, using up `bytes` of it.
+ */
+weir_status weir_reservation_make_buffer(struct weir_reservation *reservation,
+                                         weir_stream stream,
+                                         size_t bytes,
+                                         size_t alignment,
+                                         struct weir_buffer **out);
+
+/**
+ * Moves any buffer, on its stream, into the reservation's type of memory, and uses up its size of
+ * the reservation. A buffer of that type already, and the reservation, stay as they are. It may
+ * block if either side is pageable.
+ */
+weir_status weir_buffer_move(struct weir_buffer *buffer, struct weir_reservation *reservation);
+
+/**
+ * The type of any buffer's memory. Managed memory counts as the device's.
+ */
+weir_status weir_buffer_get_memory_type(const struct weir_buffer *buffer, weir_memory_type *out);
+
+/**
+ * Makes an empty scratch pool, for CUB's two-call pattern. It borrows `resource`, which must
+ * outlive it.
+ */
+weir_status weir_scratch_create(struct weir_resource_ref resource, struct weir_scratch **out);
+
+/**
+ * Gives at least `bytes`, aligned to 256 and never NULL, for work on `stream` until the next call.
+ * The stream is kept. A block that is large enough is reused, after the work of the stream before.
+ * One that is not is freed first: its contents are lost, and a failure leaves the pool empty.
+ */
+weir_status weir_scratch_reserve(struct weir_scratch *scratch,
+                                 weir_stream stream,
+                                 size_t bytes,
+                                 void **out);
+
+/**
+ * The present block. NULL if there is none.
+ */
+void *weir_scratch_data(const struct weir_scratch *scratch);
+
+/**
+ * The size of the present block. 0 if there is none.
+ */
+size_t weir_scratch_size(const struct weir_scratch *scratch);
+
+/**
+ * Frees the block on the stream last used, as `weir_buffer_destroy` does.
+ */
+void weir_scratch_destroy(struct weir_scratch *scratch);
+
+/**
  * Ordinary host memory. It needs no driver. All host resources are equal.
  */
 weir_status weir_host_resource_create(struct weir_any_resource **out);
@@ -983,6 +1499,188 @@ weir_status weir_user_resource_create(void *object,
 weir_status weir_stream_ordered_adaptor_create(struct weir_resource_ref upstream,
                                                struct weir_any_resource **out);
 
+/**
+ * Adds a spill function and gives its id. Higher priorities run first, and equal ones in the order
+ * added. Spillable buffers are moved after priority 0 and before -1. If `user_data` owns the
+ * BufferResource, neither is destroyed until the function is removed. On failure the data stays
+ * the caller's.
+ */
+weir_status weir_buffer_resource_add_spill_function(const struct weir_buffer_resource *br,
+                                                    int32_t priority,
+                                                    weir_spill_function function,
+                                                    void *user_data,
+                                                    weir_destructor destructor,
+                                                    uint64_t *out);
+
+/**
+ * Removes a spill function; an unknown id does nothing. It blocks until the function's running
+ * calls have returned, and destroys its data. Inside any spill function it does not wait, and the
+ * data is destroyed when the last of those calls returns.
+ */
+weir_status weir_buffer_resource_remove_spill_function(const struct weir_buffer_resource *br,
+                                                       uint64_t id);
+
+/**
+ * Makes one pass over the spill functions and the spillable buffers, until `bytes` of device memory
+ * are freed, and gives how many were. It blocks until the buffers that it moves have been copied.
+ */
+weir_status weir_buffer_resource_spill(const struct weir_buffer_resource *br,
+                                       size_t bytes,
+                                       size_t *out);
+
+/**
+ * Spills what is missing for `headroom` bytes of device memory to be available for reservation.
+ * The headroom may be negative. The periodic check does this with 0.
+ */
+weir_status weir_buffer_resource_spill_to_make_headroom(const struct weir_buffer_resource *br,
+                                                        int64_t headroom,
+                                                        size_t *out);
+
+/**
+ * Makes a buffer spillable, after the work queued on its stream so far. It must come directly
+ * from one of a BufferResource's resources or reservations. On success the buffer is consumed,
+ * and its address and stream are no longer valid or needed.
+ *
+ * Under pressure the least recently given back move to pinned memory or, if that is disabled or
+ * full, to host memory. No call on a spillable buffer takes a capturing stream.
+ */
+weir_status weir_spillable_create(struct weir_buffer *buffer, struct weir_spillable **out);
+
+/**
+ * Gives the data in device memory, for work queued on `stream` from now on, which follows the work
+ * of all who gave it back before. It stays there until each acquisition is given back.
+ *
+ * A spilled buffer is brought back in stream order. To make room under the device limit the call
+ * spills others, and blocks as a spill does; if that is too little, it is
+ * `WEIR_ERROR_OUT_OF_MEMORY`. It also blocks for a buffer in pageable memory.
+ */
+weir_status weir_spillable_acquire(const struct weir_spillable *spillable,
+                                   weir_stream stream,
+                                   void **out);
+
+/**
+ * Ends one acquisition. A spill will follow the work queued on `stream` so far.
+ */
+weir_status weir_spillable_give_back(const struct weir_spillable *spillable, weir_stream stream);
+
+/**
+ * Moves the buffer out of device memory now, and blocks until it is copied.
+ * `WEIR_ERROR_INVALID_STATE` if it is acquired.
+ */
+weir_status weir_spillable_spill(const struct weir_spillable *spillable);
+
+/**
+ * 0 for NULL.
+ */
+size_t weir_spillable_size(const struct weir_spillable *spillable);
+
+/**
+ * Where the buffer is at this moment.
+ */
+weir_status weir_spillable_get_memory_type(const struct weir_spillable *spillable,
+                                           weir_memory_type *out);
+
+/**
+ * Makes it an ordinary buffer on `stream` again, in whichever memory it is. On success the
+ * spillable is consumed. `WEIR_ERROR_INVALID_STATE` if it is acquired.
+ */
+weir_status weir_spillable_into_buffer(struct weir_spillable *spillable,
+                                       weir_stream stream,
+                                       struct weir_buffer **out);
+
+/**
+ * Frees the buffer after the work of all who gave it back, blocking where `weir_deallocate` does.
+ * If it is still acquired, the free follows all work on the device.
+ */
+void weir_spillable_destroy(struct weir_spillable *spillable);
+
+/**
+ * Makes statistics, for BufferResources to share. While disabled they record nothing.
+ *
+ * Weir adds `alloc-TYPE-bytes` and `-time`, and `copy-TYPE-to-TYPE-bytes`, `-time` and
+ * `-stream-delay`, where TYPE is `device`, `pinned_host` or `host`. A copy's times are taken in
+ * stream order, and appear once its stream has passed it.
+ */
+weir_status weir_statistics_create(int32_t enabled, struct weir_statistics **out);
+
+/**
+ * Makes another owner of the same statistics.
+ */
+weir_status weir_statistics_clone(const struct weir_statistics *statistics,
+                                  struct weir_statistics **out);
+
+void weir_statistics_release(struct weir_statistics *statistics);
+
+/**
+ * False for NULL.
+ */
+bool weir_statistics_is_enabled(const struct weir_statistics *statistics);
+
+weir_status weir_statistics_set_enabled(const struct weir_statistics *statistics, int32_t enabled);
+
+/**
+ * Forgets every figure and scope.
+ */
+weir_status weir_statistics_clear(const struct weir_statistics *statistics);
+
+/**
+ * Adds a finite value under a name of your own. The report shows a name that ends in `-bytes` as a
+ * size, and one that ends in `-time` or `-delay` as seconds.
+ */
+weir_status weir_statistics_add(const struct weir_statistics *statistics,
+                                const char *name,
+                                double value);
+
+/**
+ * `WEIR_ERROR_INVALID_ARGUMENT` if nothing has been added under the name.
+ */
+weir_status weir_statistics_get(const struct weir_statistics *statistics,
+                                const char *name,
+                                struct weir_statistic *out);
+
+/**
+ * Gives a report for people, to be passed to `weir_string_free`. Each of `count` resources of a
+ * BufferResource adds a row for all that it has served.
+ */
+weir_status weir_statistics_report(const struct weir_statistics *statistics,
+                                   const struct weir_resource_ref *resources,
+                                   size_t count,
+                                   char **out);
+
+/**
+ * Gives JSON, to be passed to `weir_string_free`. `statistics` maps names to `count`,
+ * `value` and `max`. `memory_records`, present if a scope has ended, maps names to `num_calls`,
+ * `peak_bytes`, `total_bytes` and `global_peak_bytes`.
+ */
+weir_status weir_statistics_to_json(const struct weir_statistics *statistics, char **out);
+
+/**
+ * All that one of a BufferResource's resources has served, whether or not statistics are enabled.
+ */
+weir_status weir_memory_record_get(struct weir_resource_ref resource,
+                                   struct weir_memory_record *out);
+
+/**
+ * Opens a scope for this thread on one of a BufferResource's resources. Scopes nest. A block
+ * allocated inside one is charged, when any thread frees it, to this thread's innermost scope.
+ */
+weir_status weir_memory_scope_begin(struct weir_resource_ref resource);
+
+/**
+ * Ends this thread's innermost scope and folds it into the one around it. Unless `statistics` is
+ * NULL, the scope is recorded there under `name`. `out` may be NULL.
+ * `WEIR_ERROR_INVALID_STATE` if no scope is open.
+ */
+weir_status weir_memory_scope_end(struct weir_resource_ref resource,
+                                  const struct weir_statistics *statistics,
+                                  const char *name,
+                                  struct weir_memory_record *out);
+
+/**
+ * Frees, unchanged, a string that Weir gave through a `char **`.
+ */
+void weir_string_free(char *text);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
@@ -1007,6 +1705,76 @@ static inline weir_status weir_record_stream_ptds(struct weir_resource_ref resou
   return weir_record_stream(resource, ptr, weir_per_thread(stream));
 }
 #define weir_record_stream weir_record_stream_ptds
+
+static inline weir_status weir_buffer_create_ptds(struct weir_resource_ref resource, weir_stream stream, size_t bytes, size_t alignment, struct weir_buffer **out) {
+  return weir_buffer_create(resource, weir_per_thread(stream), bytes, alignment, out);
+}
+#define weir_buffer_create weir_buffer_create_ptds
+
+static inline weir_status weir_buffer_create_borrowing_ptds(struct weir_resource_ref resource, weir_stream stream, size_t bytes, size_t alignment, struct weir_buffer **out) {
+  return weir_buffer_create_borrowing(resource, weir_per_thread(stream), bytes, alignment, out);
+}
+#define weir_buffer_create_borrowing weir_buffer_create_borrowing_ptds
+
+static inline weir_status weir_buffer_create_from_ptds(struct weir_resource_ref resource, weir_stream stream, const void *data, size_t bytes, size_t alignment, struct weir_buffer **out) {
+  return weir_buffer_create_from(resource, weir_per_thread(stream), data, bytes, alignment, out);
+}
+#define weir_buffer_create_from weir_buffer_create_from_ptds
+
+static inline weir_status weir_buffer_clone_ptds(const struct weir_buffer *source, struct weir_resource_ref resource, weir_stream stream, struct weir_buffer **out) {
+  return weir_buffer_clone(source, resource, weir_per_thread(stream), out);
+}
+#define weir_buffer_clone weir_buffer_clone_ptds
+
+static inline weir_status weir_buffer_destroy_on_ptds(struct weir_buffer *buffer, weir_stream stream) {
+  return weir_buffer_destroy_on(buffer, weir_per_thread(stream));
+}
+#define weir_buffer_destroy_on weir_buffer_destroy_on_ptds
+
+static inline weir_status weir_buffer_set_stream_ptds(struct weir_buffer *buffer, weir_stream stream) {
+  return weir_buffer_set_stream(buffer, weir_per_thread(stream));
+}
+#define weir_buffer_set_stream weir_buffer_set_stream_ptds
+
+static inline weir_status weir_buffer_resize_ptds(struct weir_buffer *buffer, weir_stream stream, size_t bytes) {
+  return weir_buffer_resize(buffer, weir_per_thread(stream), bytes);
+}
+#define weir_buffer_resize weir_buffer_resize_ptds
+
+static inline weir_status weir_buffer_reserve_ptds(struct weir_buffer *buffer, weir_stream stream, size_t bytes) {
+  return weir_buffer_reserve(buffer, weir_per_thread(stream), bytes);
+}
+#define weir_buffer_reserve weir_buffer_reserve_ptds
+
+static inline weir_status weir_buffer_shrink_to_fit_ptds(struct weir_buffer *buffer, weir_stream stream) {
+  return weir_buffer_shrink_to_fit(buffer, weir_per_thread(stream));
+}
+#define weir_buffer_shrink_to_fit weir_buffer_shrink_to_fit_ptds
+
+static inline weir_status weir_reservation_make_buffer_ptds(struct weir_reservation *reservation, weir_stream stream, size_t bytes, size_t alignment, struct weir_buffer **out) {
+  return weir_reservation_make_buffer(reservation, weir_per_thread(stream), bytes, alignment, out);
+}
+#define weir_reservation_make_buffer weir_reservation_make_buffer_ptds
+
+static inline weir_status weir_scratch_reserve_ptds(struct weir_scratch *scratch, weir_stream stream, size_t bytes, void **out) {
+  return weir_scratch_reserve(scratch, weir_per_thread(stream), bytes, out);
+}
+#define weir_scratch_reserve weir_scratch_reserve_ptds
+
+static inline weir_status weir_spillable_acquire_ptds(const struct weir_spillable *spillable, weir_stream stream, void **out) {
+  return weir_spillable_acquire(spillable, weir_per_thread(stream), out);
+}
+#define weir_spillable_acquire weir_spillable_acquire_ptds
+
+static inline weir_status weir_spillable_give_back_ptds(const struct weir_spillable *spillable, weir_stream stream) {
+  return weir_spillable_give_back(spillable, weir_per_thread(stream));
+}
+#define weir_spillable_give_back weir_spillable_give_back_ptds
+
+static inline weir_status weir_spillable_into_buffer_ptds(struct weir_spillable *spillable, weir_stream stream, struct weir_buffer **out) {
+  return weir_spillable_into_buffer(spillable, weir_per_thread(stream), out);
+}
+#define weir_spillable_into_buffer weir_spillable_into_buffer_ptds
 
 #endif
 

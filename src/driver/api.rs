@@ -72,6 +72,7 @@ table! {
     cuStreamGetCtx(Handle, *mut Handle);
     cuStreamIsCapturing(Handle, *mut c_uint);
     cuStreamGetCaptureInfo_v2(Handle, *mut c_uint, *mut u64, *mut Handle, *mut *const Handle, *mut usize);
+    cuStreamQuery(Handle);
     cuStreamSynchronize(Handle);
     cuStreamWaitEvent(Handle, Handle, c_uint);
     cuStreamUpdateCaptureDependencies(Handle, *mut Handle, usize, c_uint);
@@ -86,6 +87,10 @@ table! {
     cuGraphRetainUserObject(Handle, Handle, c_uint, c_uint);
     cuGraphNodeGetDependencies(Handle, *mut Handle, *mut usize);
     cuGraphNodeGetDependencies_v2(Handle, *mut Handle, *mut u64, *mut usize);
+    cuLaunchHostFunc(Handle, unsafe extern "C" fn(*mut c_void), *mut c_void);
+    cuMemcpyAsync(usize, usize, usize, Handle);
+    cuMemsetD8Async(usize, u8, usize, Handle);
+    cuMemsetD32Async(usize, u32, usize, Handle);
     cuMemGetInfo_v2(*mut usize, *mut usize);
     cuMemAlloc_v2(*mut usize, usize);
     cuMemFree_v2(usize);

@@ -15,6 +15,8 @@ pub mod memory;
 mod native_pool;
 pub mod process;
 mod stream;
+pub mod topology;
+pub mod transfer;
 
 pub use api::{is_loaded, version};
 pub use device::{Attribute, Context, Device, Entered};

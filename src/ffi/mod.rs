@@ -5,6 +5,8 @@
 
 mod adaptor;
 mod allocate;
+mod buffer;
+mod buffer_resource;
 mod convert;
 mod current;
 mod driver_pool;
@@ -14,8 +16,18 @@ mod observer;
 mod pool;
 mod pool_properties;
 mod property;
+mod reservation;
+mod scratch;
 mod source;
+mod spill;
+mod statistics;
+mod text;
 
+pub use crate::budget::{
+    BufferResource, MemoryRecord, MemoryTypeCode, Reservation, Spillable, Statistic, Statistics,
+    WEIR_MEMORY_DEVICE, WEIR_MEMORY_HOST, WEIR_MEMORY_PINNED_HOST,
+};
+pub use crate::buffer::{Buffer, Scratch};
 pub use crate::driver::Stream;
 pub use crate::error::*;
 pub use crate::resource::adaptor::AllocationCounters;
@@ -25,6 +37,8 @@ pub use crate::resource::property::*;
 pub use crate::resource::{AnyResource, Vtable};
 pub use adaptor::*;
 pub use allocate::*;
+pub use buffer::*;
+pub use buffer_resource::*;
 pub use convert::{Destructor, RawRef};
 pub use current::*;
 pub use driver_pool::*;
@@ -34,4 +48,9 @@ pub use observer::*;
 pub use pool::*;
 pub use pool_properties::*;
 pub use property::*;
+pub use reservation::*;
+pub use scratch::*;
 pub use source::*;
+pub use spill::*;
+pub use statistics::*;
+pub use text::*;

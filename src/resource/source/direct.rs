@@ -53,6 +53,7 @@ struct Block {
     base: usize,
     bytes: usize,
     ties: Ties,
+    token: Option<Box<dyn Send>>,
 }
 
 /// One table for the process, since equal resources free each other's blocks.
@@ -104,6 +105,11 @@ impl Direct {
         self.with_block(address, |block| block.base)
     }
 
+    /// Gives a live block a token, which is dropped when any equal resource frees the block.
+    pub fn attach(&self, address: usize, token: Box<dyn Send>) -> Result<()> {
+        self.with_block(address, |block| block.token = Some(token))
+    }
+
     fn with_block<T>(&self, address: usize, visit: impl FnOnce(&mut Block) -> T) -> Result<T> {
         let mut live = LIVE.lock();
         let block = live.get_mut(&address).filter(|block| block.origin.kind == self.origin.kind);
@@ -125,7 +131,8 @@ impl Direct {
             }
             error => Err(error),
         })?;
-        LIVE.lock().insert(address, Block { origin, base, bytes: layout.bytes(), ties });
+        LIVE.lock()
+            .insert(address, Block { origin, base, bytes: layout.bytes(), ties, token: None });
         Ok(address)
     }
 
@@ -144,6 +151,7 @@ impl Direct {
             _ => return Err(not_live(address)),
         };
         drop(live);
+        drop(block.token);
         let mut gate = block.ties.into_gate(|_, _| None);
         order(&mut gate);
         let _ = gate.tickets.wait_fenced();

@@ -1,0 +1,136 @@
+//! A BufferResource's settings, and reading them from options and the environment.
+
+use super::units::{self, Amount};
+use super::{MOST_STREAMS, Statistics};
+use crate::driver::{Attribute, Device, host, topology};
+use crate::error::{Error, Result};
+use crate::resource::pool_properties::{PoolProperties, WEIR_UNLIMITED};
+use crate::size::DEFAULT_ALIGNMENT;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const DEFAULTS: [(&str, &str); 7] = [
+    ("spill_device_limit", "80%"),
+    ("periodic_spill_check", "1ms"),
+    ("num_streams", "16"),
+    ("pinned_memory", "false"),
+    ("pinned_initial_pool_size", "0%"),
+    ("pinned_max_pool_size", "80%"),
+    ("statistics", "false"),
+];
+
+pub struct Settings {
+    pub device_limit: i64,
+    pub pinned: Option<PoolProperties>,
+    pub spill_check: Option<Duration>,
+    pub stream_count: usize,
+    pub statistics: Statistics,
+}
+
+/// Each option's text, and the name by which it was given.
+struct Options(BTreeMap<&'static str, (String, String)>);
+
+impl Options {
+    fn new(given: &[(String, String)]) -> Result<Self> {
+        let mut options = BTreeMap::new();
+        for (spelling, value) in given {
+            let wanted = spelling.trim().to_lowercase();
+            let Some(&(key, _)) = DEFAULTS.iter().find(|(key, _)| *key == wanted) else {
+                let known = DEFAULTS.map(|(key, _)| key).join(", ");
+                return Err(Error::InvalidArgument(format!(
+                    "unknown option {spelling:?}; the options are {known}"
+                )));
+            };
+            if options.insert(key, (value.clone(), key.to_owned())).is_some() {
+                return Err(Error::InvalidArgument(format!("the option {key} is given twice")));
+            }
+        }
+        for (key, default) in DEFAULTS {
+            let (value, name) = options.entry(key).or_insert_with(|| {
+                let variable = format!("WEIR_{}", key.to_uppercase());
+                let value = std::env::var_os(&variable).unwrap_or_default();
+                (value.to_string_lossy().into_owned(), format!("{key} (from {variable})"))
+            });
+            if value.trim().is_empty() {
+                (*value, *name) = (default.to_owned(), key.to_owned());
+            }
+        }
+        Ok(Self(options))
+    }
+
+    fn get<T>(
+        &self,
+        key: &str,
+        expected: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<T> {
+        let (value, name) = &self.0[key];
+        parse(&value.trim().to_lowercase()).ok_or_else(|| {
+            Error::InvalidArgument(format!("the option {name} is {value:?}; it must be {expected}"))
+        })
+    }
+
+    fn size(&self, key: &str, whole: usize) -> Result<usize> {
+        let expected =
+            "a size below 8 EiB such as 1500, 2GB or 1.5 GiB, or a percentage such as 80%";
+        self.get(key, expected, |text| {
+            units::amount(text).and_then(|amount| Amount::of(amount, whole))
+        })
+    }
+
+    fn flag(&self, key: &str) -> Result<bool> {
+        self.get(key, "true, on, yes, false, off, no or an integer", units::boolean)
+    }
+
+    fn pinned(&self) -> Result<Option<PoolProperties>> {
+        let share = host_memory_per_device()?;
+        let initial_size = self.size("pinned_initial_pool_size", share)?;
+        let max_size = match self.size("pinned_max_pool_size", share)? {
+            0 => WEIR_UNLIMITED,
+            bytes => bytes,
+        };
+        if !self.flag("pinned_memory")? {
+            return Ok(None);
+        }
+        if initial_size > max_size {
+            return Err(Error::InvalidArgument(format!(
+                "the option pinned_initial_pool_size ({initial_size} bytes) exceeds \
+                 pinned_max_pool_size ({max_size} bytes)"
+            )));
+        }
+        Ok(Some(PoolProperties { initial_size, max_size, ..PoolProperties::default() }))
+    }
+}
+
+/// The memory of the calling thread's NUMA node, divided among the devices nearest to it.
+fn host_memory_per_device() -> Result<usize> {
+    let (node, mut devices) = (host::current_node(), 0);
+    for ordinal in 0..Device::count()? {
+        // A driver or a machine that knows no nodes has every device on this one.
+        let nearest = Device::new(ordinal)?.attribute(Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID);
+        devices += usize::from(nearest.ok().is_none_or(|nearest| nearest < 0 || nearest == node));
+    }
+    Ok(topology::memory_of_node(node) / devices.max(1))
+}
+
+impl Settings {
+    /// A key that is not given is read from its `WEIR_` variable, and then has its default.
+    pub fn from_options(given: &[(String, String)], device: Device) -> Result<Self> {
+        let options = Options::new(given)?;
+        let limit = options.size("spill_device_limit", device.total_memory()?)?;
+        let period = "a duration such as 1ms or 0.5 s, or a word such as off";
+        let count =
+            |text: &str| text.parse().ok().filter(|count| (1..=MOST_STREAMS).contains(count));
+        Ok(Self {
+            device_limit: (limit - limit % DEFAULT_ALIGNMENT) as i64,
+            pinned: options.pinned()?,
+            spill_check: options.get("periodic_spill_check", period, units::period)?,
+            stream_count: options.get(
+                "num_streams",
+                &format!("from 1 to {MOST_STREAMS}"),
+                count,
+            )?,
+            statistics: Statistics::new(options.flag("statistics")?),
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! When to spill, and how much.
+
+use super::{BufferResource, MemoryType, Reservation};
+use crate::error::{Error, Result};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+/// Freed bytes need not be adjacent, so each retry of an allocation asks for twice as many.
+const MOST_RETRIES: u32 = 8;
+/// Frees tell nobody, so that they stay cheap; a waiting reservation looks again this often.
+const WAITING_STEP: Duration = Duration::from_millis(1);
+
+/// Counts a call that is making room, so that the periodic check does not spill for it too.
+struct Relief<'a>(&'a AtomicUsize);
+
+impl<'a> Relief<'a> {
+    fn begin(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::SeqCst);
+        Self(count)
+    }
+}
+
+impl Drop for Relief<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+impl BufferResource {
+    /// One pass. Spillable buffers come after the functions of priority 0 and above.
+    pub fn spill(&self, wanted: usize) -> usize {
+        let _relief = Relief::begin(&self.relieving);
+        let mut freed = self.spiller.run(0.., wanted);
+        freed += self.spill_shelf(wanted.saturating_sub(freed));
+        freed.saturating_add(self.spiller.run(..0, wanted.saturating_sub(freed)))
+    }
+
+    fn shortfall(&self, headroom: i64) -> usize {
+        self.balance(MemoryType::Device).shortfall(headroom)
+    }
+
+    pub fn spill_to_make_headroom(&self, headroom: i64) -> usize {
+        self.spill(self.shortfall(headroom))
+    }
+
+    pub(super) fn check_pressure(&self) {
+        let seen = self.shortfall(0);
+        if seen > 0 && self.relieving.load(Ordering::SeqCst) == 0 {
+            self.spill(seen.min(self.shortfall(0)));
+        }
+    }
+
+    #[cold]
+    pub(super) fn spill_and_retry(
+        &self,
+        bytes: usize,
+        mut error: Error,
+        attempt: &dyn Fn() -> Result<usize>,
+    ) -> Result<usize> {
+        if bytes > self.largest_block || !self.spiller.has_work() {
+            return Err(error);
+        }
+        for retry in 0..MOST_RETRIES {
+            // Even if this pass frees nothing, it may have waited for another thread's.
+            let freed = self.spill(bytes.saturating_mul(1 << retry));
+            match attempt() {
+                Err(again) if again.is_out_of_memory() && freed > 0 => error = again,
+                result => return result,
+            }
+        }
+        Err(error)
+    }
+
+    pub fn reserve_and_spill(&self, bytes: usize, allow_overbooking: bool) -> Result<Reservation> {
+        let relief = Relief::begin(&self.relieving);
+        let (reservation, overbooking) = self.reserve(MemoryType::Device, bytes, true)?;
+        let hopeless = !allow_overbooking && bytes as i64 > self.balance(MemoryType::Device).limit;
+        let fits = overbooking == 0
+            || (!hopeless && (self.spill(overbooking) >= overbooking || self.shortfall(0) == 0));
+        if fits || allow_overbooking {
+            return Ok(reservation);
+        }
+        drop((reservation, relief));
+        Err(self.no_room(&[MemoryType::Device], bytes))
+    }
+
+    /// Waits for room, spilling for it meanwhile. At the timeout it is as [`Self::reserve`].
+    pub fn reserve_within(
+        &self,
+        kind: MemoryType,
+        bytes: usize,
+        timeout: Duration,
+        allow_overbooking: bool,
+    ) -> Result<(Reservation, usize)> {
+        let start = Instant::now();
+        loop {
+            let (reservation, missing) = self.reserve(kind, bytes, false)?;
+            if missing == 0 {
+                return Ok((reservation, 0));
+            }
+            let freed = if kind == MemoryType::Device { self.spill(missing) } else { 0 };
+            let Some(left) = timeout.checked_sub(start.elapsed()) else {
+                return self.reserve(kind, bytes, allow_overbooking);
+            };
+            if freed < missing {
+                std::thread::sleep(left.min(WAITING_STEP));
+            }
+        }
+    }
+}

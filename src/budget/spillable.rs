@@ -1,0 +1,160 @@
+//! Buffers that Weir may move out of device memory while nobody has acquired them.
+
+use super::shelf::{Block, Fence, Items, Motion, outside_capture};
+use super::spill::in_spill_function;
+use super::{MemoryType, Owner, Tier, dying};
+use crate::buffer::{Active, Buffer};
+use crate::driver::{Stream, life};
+use crate::error::{Error, Result, warn};
+use parking_lot::MutexGuard;
+use std::sync::Arc;
+
+/// A buffer whose memory Weir may move. It owns its BufferResource and keeps no stream of the
+/// user's. Any number of threads may use it at once.
+pub struct Spillable {
+    owner: Arc<Owner>,
+    id: u64,
+    size: usize,
+}
+
+impl Spillable {
+    /// Takes the buffer's block, and leaves it with none.
+    pub fn adopt(buffer: &mut Buffer) -> Result<Self> {
+        let foreign =
+            "only a buffer made directly from a BufferResource's resource can be spillable";
+        let tier = buffer.resource().downcast::<Tier>();
+        let tier = tier.ok_or_else(|| Error::InvalidArgument(foreign.into()))?;
+        let (owner, kind) = (tier.whole.upgrade().ok_or_else(dying)?.promote()?, tier.account.kind);
+        if buffer.is_in_a_graph() {
+            return Err(Error::InvalidState("a live graph uses the buffer's address".into()));
+        }
+        let fences = buffer.enter()?.iter().map(Fence::after).collect::<Result<_>>()?;
+        owner.spiller.expect_spillables(&owner)?;
+        let (layout, size) = (buffer.layout(), buffer.size());
+        let block = Block { kind, address: buffer.take_address(), layout, size, fences };
+        let id = owner.shelf.items.lock().insert(block);
+        Ok(Self { owner, id, size })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn kind(&self) -> MemoryType {
+        self.owner.shelf.items.lock().get(self.id).block.kind
+    }
+
+    /// The shelf, once no other thread is moving this buffer.
+    fn settled(&self) -> Result<MutexGuard<'_, Items>> {
+        let mut items = self.owner.shelf.items.lock();
+        loop {
+            match items.get(self.id).motion {
+                Motion::Still => return Ok(items),
+                Motion::Restoring if in_spill_function() => {
+                    let cause = "a spill function cannot wait for a buffer that is being restored";
+                    return Err(Error::InvalidState(cause.into()));
+                }
+                _ => self.owner.shelf.moved.wait(&mut items),
+            }
+        }
+    }
+
+    fn enter(&self, stream: Stream) -> Result<Active> {
+        let stream = Active::new(stream, self.owner.home.context)?;
+        outside_capture(&stream).map(|_| stream)
+    }
+
+    pub fn acquire(&self, stream: Stream) -> Result<usize> {
+        let stream = self.enter(stream)?;
+        let mut items = self.settled()?;
+        let block = &items.get(self.id).block;
+        if block.kind == MemoryType::Device {
+            block.precede(&stream)?;
+            return Ok(items.change(self.id, |item| {
+                item.users += 1;
+                item.block.address
+            }));
+        }
+        let block = items.begin(self.id, Motion::Restoring);
+        drop(items);
+        let room = self.owner.reserve_and_spill(self.size, false);
+        let restored = room.and_then(|room| self.owner.transfer(&block, room, &stream));
+        self.owner.shelf.finish(self.id, restored.as_ref().ok().cloned(), restored.is_ok().into());
+        restored.map(|block| block.address)
+    }
+
+    pub fn give_back(&self, stream: Stream) -> Result<()> {
+        if !life::is_running() {
+            return Ok(());
+        }
+        let stream = self.enter(stream)?;
+        // Under the lock, so that of two fences on one stream the later is the one kept.
+        let mut items = self.owner.shelf.items.lock();
+        if items.get(self.id).users == 0 {
+            return Err(Error::InvalidState("the spillable buffer is not acquired".into()));
+        }
+        let fence = Fence::after(&stream)?;
+        items.change(self.id, |item| {
+            item.block.add(fence);
+            item.users -= 1;
+        });
+        Ok(())
+    }
+
+    fn unused(&self) -> Result<MutexGuard<'_, Items>> {
+        let items = self.settled()?;
+        match items.get(self.id).users {
+            0 => Ok(items),
+            _ => Err(Error::InvalidState("the spillable buffer is acquired".into())),
+        }
+    }
+
+    pub fn spill(&self) -> Result<()> {
+        let mut items = self.unused()?;
+        if items.get(self.id).block.kind != MemoryType::Device {
+            return Ok(());
+        }
+        let block = items.begin(self.id, Motion::Spilling);
+        drop(items);
+        self.owner.spill_item(self.id, &block).map(|moved| _ = moved.wait())
+    }
+
+    /// Gives the block, wherever it is, to an ordinary buffer, and is left with none.
+    pub fn surrender(&self, stream: Stream) -> Result<Buffer> {
+        let entered = self.enter(stream)?;
+        let block = self.unused()?.begin(self.id, Motion::Restoring);
+        let buffer = block.precede(&entered).and_then(|()| {
+            let resource = self.owner.resource(block.kind)?.promote()?;
+            Buffer::served_by(resource, stream, block.layout, |_, _, _| Ok(block.address))
+        });
+        let empty = Block { address: 0, fences: Vec::new(), ..block };
+        self.owner.shelf.finish(self.id, buffer.is_ok().then_some(empty), 0);
+        buffer.map(|buffer| buffer.holding(self.size))
+    }
+
+    /// The streams of users who never gave the buffer back are unknown, so all work is waited for.
+    fn free(&self, block: &Block, acquired: bool) -> Result<()> {
+        let (context, resource) = (self.owner.home.context, self.owner.resource(block.kind)?);
+        let stream = Active::new(self.owner.shelf.frees.stream(), context)?;
+        if acquired {
+            stream.follow_context(context)?;
+        }
+        block.precede(&stream).or_else(|_| block.wait())?;
+        resource.deallocate(stream.stream(), block.address, block.layout)
+    }
+}
+
+impl Drop for Spillable {
+    fn drop(&mut self) {
+        if !life::is_running() {
+            return;
+        }
+        let Ok(mut items) = self.settled() else { return };
+        let acquired = items.get(self.id).users > 0;
+        let block = items.remove(self.id).filter(|block| block.address != 0);
+        drop(items);
+        if let Some(Err(error)) = block.map(|block| self.free(&block, acquired)) {
+            warn(format_args!("a spillable buffer's memory could not be freed: {error}"));
+        }
+    }
+}

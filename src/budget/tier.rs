@@ -1,0 +1,113 @@
+//! A BufferResource's device, pinned and host resources.
+
+use super::account::Account;
+use super::{BufferResource, MemoryType, Statistics};
+use crate::driver::{Stream, life};
+use crate::error::Result;
+use crate::resource::source::Direct;
+use crate::resource::{AnyResource, Resource, ResourceRef};
+use crate::size::Layout;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+/// Goes with a host block, so that its account is credited whichever host resource frees it.
+struct Charge {
+    account: Arc<Account>,
+    address: usize,
+    bytes: usize,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        let _ = self.account.credit(self.address, self.bytes, || Ok(()));
+    }
+}
+
+pub struct Tier {
+    pub(super) upstream: AnyResource,
+    pub account: Arc<Account>,
+    pub(super) statistics: Statistics,
+    pub(super) whole: Weak<BufferResource>,
+}
+
+impl Tier {
+    /// Allocates, and takes `reserved` bytes out of the account's reservations.
+    #[inline]
+    pub(super) fn obtain(
+        &self,
+        stream: Option<Stream>,
+        layout: Layout,
+        reserved: usize,
+    ) -> Result<usize> {
+        let upstream = self.upstream.as_ref();
+        let attempt = || match stream {
+            Some(stream) => upstream.allocate(stream, layout),
+            None => upstream.allocate_sync(layout),
+        };
+        let (kind, bytes) = (self.account.kind, layout.bytes());
+        let start = self.statistics.is_enabled().then(Instant::now);
+        let address = attempt().or_else(|error| match self.whole.upgrade() {
+            Some(whole) if kind == MemoryType::Device && error.is_out_of_memory() => {
+                whole.spill_and_retry(bytes, error, &attempt)
+            }
+            _ => Err(error),
+        })?;
+        self.account.charge(address, bytes, reserved);
+        if kind == MemoryType::Host
+            && let Some(host) = upstream.downcast::<Direct>()
+        {
+            host.attach(
+                address,
+                Box::new(Charge { account: self.account.clone(), address, bytes }),
+            )?;
+        }
+        if let Some(start) = start {
+            self.statistics.add_allocation(kind, bytes, start.elapsed());
+        }
+        Ok(address)
+    }
+
+    #[inline]
+    fn give_back(
+        &self,
+        address: usize,
+        layout: Layout,
+        free: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if !life::is_running() {
+            return Ok(());
+        }
+        match self.account.kind {
+            MemoryType::Host => free(),
+            _ => self.account.credit(address, layout.bytes(), free),
+        }
+    }
+}
+
+impl Resource for Tier {
+    fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
+        self.obtain(Some(stream), layout, 0)
+    }
+
+    fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
+        self.give_back(address, layout, || {
+            self.upstream.as_ref().deallocate(stream, address, layout)
+        })
+    }
+
+    fn allocate_sync(&self, layout: Layout) -> Result<usize> {
+        self.obtain(None, layout, 0)
+    }
+
+    fn deallocate_sync(&self, address: usize, layout: Layout) -> Result<()> {
+        self.give_back(address, layout, || self.upstream.as_ref().deallocate_sync(address, layout))
+    }
+
+    fn upstream(&self) -> Option<ResourceRef<'_>> {
+        Some(self.upstream.as_ref())
+    }
+
+    fn equals(&self, other: ResourceRef<'_>) -> bool {
+        self.account.kind == MemoryType::Host && other.equals(self.upstream.as_ref())
+    }
+}
