@@ -1093,14 +1093,10 @@ weir_status weir_tracking_adaptor_visit(struct weir_resource_ref adaptor,
                                         void *user_data);
 
 /**
- * Describes the outstanding blocks, oldest first: a line `0x...: N B` each, then its stack. As
- * with `snprintf`, `out_text` gets what fits in `capacity` with a NUL, and may be NULL if that is 0;
- * `out_length` is that of the whole text.
+ * Describes the outstanding blocks, oldest first: a line `0x...: N B` each, then its stack. Pass
+ * the text to `weir_string_free`.
  */
-weir_status weir_tracking_adaptor_report(struct weir_resource_ref adaptor,
-                                         char *out_text,
-                                         size_t capacity,
-                                         size_t *out_length);
+weir_status weir_tracking_adaptor_report(struct weir_resource_ref adaptor, char **out);
 
 /**
  * Makes an adaptor that logs each allocation, failure and free to `path`, in RMM's CSV format,

@@ -202,24 +202,6 @@ pub(super) fn fill_if_wanted<T: Copy>(out: *mut T, compute: impl FnOnce() -> Res
     if out.is_null() { guard(|| compute().map(drop)) } else { fill(out, compute) }
 }
 
-/// Writes text as `snprintf` does: as much as fits before a NUL, and the whole length.
-pub(super) fn answer_text(
-    text: *mut c_char,
-    capacity: usize,
-    length: *mut usize,
-    compute: impl FnOnce() -> Result<String>,
-) -> Status {
-    guard(|| {
-        let room = slice_mut(text.cast::<MaybeUninit<u8>>(), capacity, "out_text")?;
-        let length = place(length, "out_length")?;
-        let whole = compute()?;
-        length.write(whole.len());
-        let fitting = whole.bytes().take(capacity.saturating_sub(1)).chain([0]);
-        room.iter_mut().zip(fitting).for_each(|(place, byte)| _ = place.write(byte));
-        Ok(())
-    })
-}
-
 /// Ends Weir's use of a callback's data. It is called once, on any thread, and may be NULL.
 pub type Destructor = Option<unsafe extern "C-unwind" fn(user_data: *mut c_void)>;
 

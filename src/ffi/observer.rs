@@ -1,8 +1,7 @@
 //! The adaptors that watch requests: statistics, tracking and logging.
 
-use super::convert::{
-    RawRef, answer_text, create_resource, fill, fill_if_wanted, null_argument, place, string,
-};
+use super::convert::{RawRef, create_resource, fill, fill_if_wanted, null_argument, place, string};
+use super::text::answer_text;
 use crate::driver::Stream;
 use crate::error::{Status, call_user, guard};
 use crate::resource::AnyResource;
@@ -125,17 +124,14 @@ pub unsafe extern "C" fn weir_tracking_adaptor_visit(
     })
 }
 
-/// Describes the outstanding blocks, oldest first: a line `0x...: N B` each, then its stack. As
-/// with `snprintf`, `out_text` gets what fits in `capacity` with a NUL, and may be NULL if that is 0;
-/// `out_length` is that of the whole text.
+/// Describes the outstanding blocks, oldest first: a line `0x...: N B` each, then its stack. Pass
+/// the text to `weir_string_free`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_tracking_adaptor_report(
     adaptor: RawRef,
-    out_text: *mut c_char,
-    capacity: usize,
-    out_length: *mut usize,
+    out: *mut *mut c_char,
 ) -> Status {
-    answer_text(out_text, capacity, out_length, || Ok(adaptor.find::<Tracking>(TRACKING)?.report()))
+    answer_text(out, || Ok(adaptor.find::<Tracking>(TRACKING)?.report()))
 }
 
 /// Makes an adaptor that logs each allocation, failure and free to `path`, in RMM's CSV format,
