@@ -1,0 +1,209 @@
+"""Prints a run as Markdown tables. `python3 benches/report.py RUN.json` prints a saved one."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from sections import CHECKERBOARD_REQUEST, GIB, MIB, MOVED_LIMIT
+from worker_process import Figures
+
+# How many times faster than the fastest peer Weir should be.
+SPEED_TARGETS = {
+    "live1": 1.5,
+    "live1k": 4,
+    "live100k": 1.5,
+    "16streams": 3,
+    "handoff": 3,
+    "8thr": 10,
+}
+REPLAY_TARGET = 2
+PINNED_TARGETS = {"cuda-host-alloc": 5, "cuda-async": 3}
+BANDWIDTH_TARGET = 0.9
+# The most that least and held may be, over the trace's peak.
+MEMORY_TARGETS = {
+    "llm_train": (1.01, 1.07),
+    "llm_decode": (1.01, 1.10),
+    "table_ops": (1.02, 1.19),
+    "hta_v100": (1.03, 1.05),
+}
+COMPACT_TARGET = 1.04
+
+Row = dict[str, Figures]
+"""One case's results by allocator."""
+Judge = Callable[[str, Figures, Row], dict[str, str]]
+"""Given a case, Weir's result and the peers' results, returns further columns."""
+
+
+def verdict(target: str, met: bool) -> str:
+    return f"{target} {'met' if met else 'MISSED'}"
+
+
+def ratio(value: float | None) -> str:
+    return "out of memory" if value is None else f"{value:.3f}"
+
+
+def at_most(value: float | None, target: float) -> str:
+    return verdict(f"{target:.2f}", value is not None and value <= target)
+
+
+def faster(key: str, target_of: Callable[[str], float | None]) -> Judge:
+    def judge(case: str, weir: Figures, peers: Row) -> dict[str, str]:
+        if not peers:
+            return {}
+        times = min(peer[key] for peer in peers.values()) / weir[key]
+        target = target_of(case)
+        met = verdict(f"{target:g}x", times >= target) if target else ""
+        return {"over the fastest": f"{times:.2f}x", "target": met}
+
+    return judge
+
+
+def judge_memory(case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    compact = weir["compact_held"]
+    columns = {"compact": ratio(compact), "compact target": at_most(compact, COMPACT_TARGET)}
+    if case in MEMORY_TARGETS:
+        least, held = MEMORY_TARGETS[case]
+        columns["least target"] = at_most(weir["least"], least)
+        columns["held target"] = at_most(weir["held"], held)
+    return columns
+
+
+def judge_moved(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    return {"target": verdict(f"{MOVED_LIMIT}", weir["finished"])}
+
+
+def judge_checkerboard(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    served = weir["largest_bytes"] == CHECKERBOARD_REQUEST
+    if served and "busy" not in weir:
+        return {"target": "not run under a kernel"}
+    busy = weir.get("busy", {})
+    met = busy.get("largest_bytes") == CHECKERBOARD_REQUEST and not busy["host_waited"]
+    return {"target": verdict("40 GiB, no wait", met)}
+
+
+def judge_pinned(_case: str, weir: Figures, peers: Row) -> dict[str, str]:
+    columns = {}
+    for name, peer in peers.items():
+        times, target = peer["ms"] / weir["ms"], PINNED_TARGETS[name]
+        columns[f"over {name}"] = f"{times:.2f}x, " + verdict(f"{target}x", times >= target)
+    if peers:
+        directions = ("to_device_gb_s", "from_device_gb_s")
+        share = min(weir[key] / peer[key] for key in directions for peer in peers.values())
+        met = verdict(f"{BANDWIDTH_TARGET:.0%}", share >= BANDWIDTH_TARGET)
+        columns["of their bandwidth"] = f"{share:.0%}, {met}"
+    return columns
+
+
+def held_cell(result: Figures) -> str:
+    return f"{result['peak_held_bytes'] / MIB:,.0f} / {result['live_bytes'] / MIB:,.0f}"
+
+
+def memory_cell(result: Figures) -> str:
+    if result["least"] is None:
+        return f"over {result['failed_at']:.2f} / {ratio(result['held'])}"
+    bound = "" if result["exact"] else "at most "
+    return f"{bound}{result['least']:.3f} / {ratio(result['held'])}"
+
+
+def moved_cell(result: Figures) -> str:
+    return f"{'finishes' if result['finished'] else 'fails'} / {ratio(result['held'])}"
+
+
+def checkerboard_cell(result: Figures) -> str:
+    text = f"{result['largest_bytes'] / GIB:.0f} GiB"
+    if "ms" in result:
+        text += f" in {result['ms']:.0f} ms"
+    if result.get("host_waited"):
+        text += " (waited)"
+    return text + (f" / {checkerboard_cell(result['busy'])}" if "busy" in result else "")
+
+
+def pinned_cell(result: Figures) -> str:
+    return "{ms:.0f} ms, {to_device_gb_s:.1f} / {from_device_gb_s:.1f}".format_map(result)
+
+
+TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
+    (
+        "speed",
+        "Nanoseconds per step (a free and an allocation), per thread",
+        "{ns_per_step:,.0f}".format_map,
+        faster("ns_per_step", SPEED_TARGETS.get),
+    ),
+    (
+        "speed",
+        "99.9th percentile of a step in nanoseconds, with one clock reading",
+        "{p999_ns:,.0f}".format_map,
+        None,
+    ),
+    (
+        "speed",
+        "MiB held at most / live at the end (RMM takes its memory up front)",
+        lambda result: (
+            f"{result['peak_held_bytes'] / MIB:,.0f} / {result['live_bytes'] / MIB:,.0f}"
+        ),
+        None,
+    ),
+    (
+        "replay",
+        "Nanoseconds per event, third pass",
+        "{ns_per_event:,.0f}".format_map,
+        faster("ns_per_event", lambda _case: REPLAY_TARGET),
+    ),
+    ("memory", "Least limit / held with no limit, over the peak", memory_cell, judge_memory),
+    (
+        "moved",
+        f"A fresh stream every 2,000 events: under {MOVED_LIMIT} of the peak / held with no limit",
+        moved_cell,
+        judge_moved,
+    ),
+    (
+        "checkerboard",
+        "Checkerboard: the largest block, idle / under a running kernel",
+        checkerboard_cell,
+        judge_checkerboard,
+    ),
+    ("pinned", "Pinned growth, and GB/s to / from the device", pinned_cell, judge_pinned),
+]
+
+
+def markdown(rows: list[dict[str, str]]) -> Iterator[str]:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [columns, *([row.get(column, "") for column in columns] for row in rows)]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        cells = (cell.rjust(width) for cell, width in zip(line, widths, strict=True))
+        yield f"| {' | '.join(cells)} |"
+
+
+def table(
+    results: list[Figures], cell: Callable[[Figures], str], judge: Judge | None
+) -> Iterator[str]:
+    by_case: dict[str, Row] = {}
+    for result in results:
+        by_case.setdefault(result["case"], {})[result["allocator"]] = result
+    rows = []
+    for case, row in by_case.items():
+        good = {name: result for name, result in row.items() if "error" not in result}
+        cells = {name: cell(good[name]) if name in good else "failed" for name in row}
+        if judge and "weir" in good:
+            cells |= judge(case, good.pop("weir"), good)
+        rows.append({"case": case, **cells})
+    return markdown(rows)
+
+
+def render(run: Figures) -> str:
+    machine = run["machine"]
+    version = f"{machine['driver'] // 1000}.{machine['driver'] % 1000 // 10}"
+    lines = [f"{machine['device']}, CUDA {version} driver, {machine['cores']} cores"]
+    if machine["simulated"]:
+        lines.append("SIMULATED: these times include the simulator's work and are not a GPU's.")
+    for section, title, cell, judge in TABLES:
+        if results := [result for result in run["results"] if result["section"] == section]:
+            lines += ["", title, "", *table(results, cell, judge)]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(render(json.loads(Path(sys.argv[1]).read_text())))

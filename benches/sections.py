@@ -1,0 +1,157 @@
+"""The benchmark's sections. Each yields the cases that apply to one allocator."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from trace_files import Trace
+from worker_process import Figures
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+WORKLOADS = {
+    "live1": {"live": 1, "largest": 4 * KIB},
+    "live1k": {"live": 1_000, "largest": 16 * MIB},
+    "live100k": {"live": 100_000, "largest": 256 * KIB},
+    "16streams": {"live": 1_000, "largest": MIB, "streams": 16},
+    "handoff": {"live": 100, "largest": MIB, "streams": 2, "handoff": 1},
+    "8thr": {"live": 100, "largest": MIB, "threads": 8},
+    "32thr": {"live": 100, "largest": MIB, "threads": 32},
+}
+
+# The smallest limit is found to this fraction of the peak, up to MOST_STEPS of them over it.
+LIMIT_STEP = 0.005
+MOST_STEPS = 128
+MOVED_LIMIT = 1.05
+CHECKERBOARD_LIMIT = 76 * GIB
+CHECKERBOARD_REQUEST = 40 * GIB
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An allocator, and the conditions under which it is measured."""
+
+    name: str
+    measure: Callable[..., Figures]
+    traces: list[Trace]
+    free_bytes: int
+    simulated: bool
+    round_ms: int
+    search_seconds: float
+    pinned_bytes: int
+
+    @property
+    def up_front(self) -> int:
+        """What RMM takes at the start when speed is measured."""
+        return min(70 * GIB, self.free_bytes * 9 // 10 // MIB * MIB)
+
+    def replay(self, trace: Trace, over_peak: float = 0, **values: int) -> Figures:
+        limit = int(trace.peak_bytes * over_peak) // 256 * 256
+        return self.measure("replay", events=trace.events, limit=limit, **values)
+
+    def held(self, trace: Trace, **values: int) -> float | None:
+        """Bytes held over the peak with no limit, or None if the card was too small."""
+        figures = self.replay(trace, **values)
+        return figures["peak_held_bytes"] / trace.peak_bytes if figures["finished"] else None
+
+
+Cases = Iterator[tuple[str, Callable[[], Figures]]]
+
+
+def speed(subject: Subject) -> Cases:
+    for name, workload in WORKLOADS.items():
+        # PyTorch has no way to free a block on another stream.
+        if not (name == "handoff" and subject.name.startswith("torch")):
+            values = {"up_front": subject.up_front, "round_ms": subject.round_ms, **workload}
+            yield name, partial(subject.measure, "speed", **values)
+
+
+def replay(subject: Subject) -> Cases:
+    def case(trace: Trace) -> Figures:
+        figures = subject.replay(trace, passes=3, up_front=subject.up_front)
+        return figures if figures["finished"] else {"error": "out of memory"}
+
+    for trace in subject.traces:
+        yield trace.name, partial(case, trace)
+
+
+def least(subject: Subject, trace: Trace) -> Figures:
+    """Widens the limit until the trace finishes, then bisects for as long as time allows."""
+    deadline = time.monotonic() + subject.search_seconds
+
+    def finishes(steps: int) -> bool:
+        return bool(subject.replay(trace, 1 + steps * LIMIT_STEP)["finished"])
+
+    failed, enough = -1, 2
+    while not finishes(enough):
+        if enough >= MOST_STEPS:
+            return {"least": None, "failed_at": 1 + enough * LIMIT_STEP}
+        failed, enough = enough, enough * 4
+    while enough - failed > 1 and time.monotonic() < deadline:
+        middle = (failed + enough + 1) // 2
+        failed, enough = (failed, middle) if finishes(middle) else (middle, enough)
+    return {"least": round(1 + enough * LIMIT_STEP, 3), "exact": enough - failed == 1}
+
+
+def memory(subject: Subject) -> Cases:
+    def case(trace: Trace) -> Figures:
+        figures = {"peak_bytes": trace.peak_bytes, "held": subject.held(trace)}
+        if subject.name == "weir":
+            figures["compact_held"] = subject.held(trace, compact=1)
+        return figures | least(subject, trace)
+
+    # The arena cannot grow, and binning is the pool at these sizes.
+    if subject.name not in ("rmm-arena", "rmm-binning"):
+        for trace in subject.traces:
+            yield trace.name, partial(case, trace)
+
+
+def moved(subject: Subject) -> Cases:
+    def case(trace: Trace) -> Figures:
+        finished = subject.replay(trace, MOVED_LIMIT, move_every=2_000)["finished"]
+        return {"finished": finished, "held": subject.held(trace, move_every=2_000)}
+
+    # PyTorch and the arena go on using a stream's handle, so it must not be destroyed.
+    if subject.name in ("weir", "rmm-pool", "cuda-async"):
+        for trace in subject.traces:
+            if trace.name == "llm_train":
+                yield trace.name, partial(case, trace)
+
+
+def checkerboard(subject: Subject) -> Cases:
+    def case(page_size: int) -> Figures:
+        run = partial(
+            subject.measure, "checkerboard", limit=CHECKERBOARD_LIMIT, page_size=page_size
+        )
+        figures = run()
+        if figures["largest_bytes"] == CHECKERBOARD_REQUEST and not subject.simulated:
+            figures["busy"] = run(busy=1)
+        return figures
+
+    if subject.name != "rmm-binning" and subject.free_bytes >= CHECKERBOARD_LIMIT:
+        yield "default", partial(case, 0)
+        if subject.name == "weir":
+            for mib in (32, 64):
+                yield f"{mib}MiB-pages", partial(case, mib * MIB)
+
+
+def pinned(subject: Subject) -> Cases:
+    if subject.name in ("weir", "cuda-async", "cuda-host-alloc"):
+        values = {"pinned": 1, "bytes": subject.pinned_bytes}
+        yield f"{subject.pinned_bytes // MIB}MiB", partial(subject.measure, "pinned", **values)
+
+
+SECTIONS = {
+    "speed": speed,
+    "replay": replay,
+    "memory": memory,
+    "moved": moved,
+    "checkerboard": checkerboard,
+    "pinned": pinned,
+}
+
+
+def cases(section: str, subject: Subject) -> Cases:
+    if subject.name != "cuda-host-alloc" or section == "pinned":
+        yield from SECTIONS[section](subject)

@@ -1,0 +1,42 @@
+// What a measurement is given and what it returns.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <string>
+
+#include "allocator.hpp"
+
+namespace bench {
+
+using Clock = std::chrono::steady_clock;
+using Figures = std::map<std::string, double>;
+
+inline double nanoseconds(Clock::duration duration) {
+  return std::chrono::duration<double, std::nano>(duration).count();
+}
+
+struct Request {
+  std::map<std::string, std::string> values;
+
+  std::size_t number(const std::string& key, std::size_t otherwise = 0) const {
+    const auto found = values.find(key);
+    return found == values.end() ? otherwise : std::stoull(found->second);
+  }
+
+  Settings settings() const {
+    return {.name = values.at("allocator"),
+            .limit = number("limit"),
+            .up_front = number("up_front"),
+            .page_size = number("page_size"),
+            .compact = number("compact") != 0,
+            .pinned = number("pinned") != 0};
+  }
+};
+
+Figures measure_speed(const Request& request);
+Figures measure_replay(const Request& request);
+Figures measure_checkerboard(const Request& request);
+Figures measure_pinned(const Request& request);
+
+}  // namespace bench

@@ -1,0 +1,64 @@
+// Weir, through its installed shared library.
+#include <weir/weir.h>
+
+#include <stdexcept>
+
+#include "allocator.hpp"
+
+namespace bench {
+namespace {
+
+void check(weir_status status) {
+  if (status != WEIR_OK) throw std::runtime_error(weir_last_error_message());
+}
+
+class WeirPool final : public Allocator {
+ public:
+  explicit WeirPool(const Settings& settings) {
+    weir_pool_properties* properties = nullptr;
+    check(weir_pool_properties_create(&properties));
+    const std::unique_ptr<weir_pool_properties, void (*)(weir_pool_properties*)> owner(
+        properties, weir_pool_properties_destroy);
+    if (settings.limit != 0) check(weir_pool_properties_set_max_size(properties, settings.limit));
+    if (settings.compact) check(weir_pool_properties_set_compact(properties, true));
+    if (settings.page_size != 0) {
+      check(weir_pool_properties_set_page_size(properties, settings.page_size));
+    }
+    check(settings.pinned ? weir_pinned_pool_create(properties, &pool_)
+                          : weir_device_pool_create(properties, &pool_));
+    ref_ = weir_any_resource_ref(pool_);
+  }
+
+  ~WeirPool() override { weir_any_resource_release(pool_); }
+
+  void* allocate(Stream stream, std::size_t bytes) override {
+    void* pointer = nullptr;
+    const weir_status status = weir_allocate(ref_, stream, bytes, 0, &pointer);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY) return nullptr;
+    check(status);
+    return pointer;
+  }
+
+  void deallocate(Stream stream, void* pointer, std::size_t bytes) override {
+    check(weir_deallocate(ref_, stream, pointer, bytes, 0));
+  }
+
+  std::size_t peak_held() override {
+    weir_pool_statistics statistics{};
+    statistics.struct_size = sizeof statistics;
+    check(weir_pool_get_statistics(ref_, &statistics));
+    return statistics.peak_held_bytes;
+  }
+
+ private:
+  weir_any_resource* pool_ = nullptr;
+  weir_resource_ref ref_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Allocator> make_weir(const Settings& settings) {
+  return std::make_unique<WeirPool>(settings);
+}
+
+}  // namespace bench
