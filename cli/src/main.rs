@@ -1,12 +1,31 @@
 //! The `weir` command.
 
+mod gpu;
+mod log;
+mod progress;
+mod replay;
+
+use std::process::ExitCode;
+
 use clap::Parser;
 
 /// Tools for Weir's GPU memory pools.
 #[derive(Parser)]
-#[command(name = "weir", version, arg_required_else_help = true)]
-struct Arguments {}
+#[command(name = "weir", version)]
+enum Command {
+    /// Run an allocation log through Weir's device pool, and report memory and time.
+    Replay(replay::Arguments),
+}
 
-fn main() {
-    Arguments::parse();
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Replay(arguments) => replay::run(&arguments),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("weir: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

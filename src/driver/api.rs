@@ -54,6 +54,7 @@ table! {
     cuDriverGetVersion(*mut c_int);
     cuGetErrorName(i32, *mut *const c_char);
     cuDeviceGetCount(*mut c_int);
+    cuDeviceGetName(*mut c_char, c_int, c_int);
     cuDeviceGetAttribute(*mut c_int, c_uint, c_int);
     cuDeviceTotalMem_v2(*mut usize, c_int);
     cuDeviceCanAccessPeer(*mut c_int, c_int, c_int);

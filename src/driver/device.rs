@@ -61,6 +61,14 @@ impl Device {
         Ok(self.attribute(attribute)? != 0)
     }
 
+    pub fn name(self) -> Result<String> {
+        let mut name = [0_u8; 256];
+        // SAFETY: the driver is told one byte less than the buffer holds, so a NUL ends the name.
+        unsafe { call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.0)) }?;
+        let name = std::ffi::CStr::from_bytes_until_nul(&name).unwrap_or_default();
+        Ok(name.to_string_lossy().into_owned())
+    }
+
     pub fn total_memory(self) -> Result<usize> {
         let mut bytes = 0;
         // SAFETY: the result goes to a local.

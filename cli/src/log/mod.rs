@@ -1,0 +1,178 @@
+//! Reads RMM's CSV log as a stream of events, in memory proportional to the blocks that are live.
+
+mod lines;
+mod row;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::hash_map::Entry;
+use std::fs::File;
+use std::io::{Read, stdin};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
+
+use lines::Lines;
+use row::{Action, Row, StreamName};
+use table::Table;
+
+/// Live bytes count each size rounded up to this, as the pool's statistics do.
+const ALIGNMENT: u64 = 256;
+
+/// An allocation or a free, with addresses and stream handles replaced by small numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Event {
+    pub line: u64,
+    /// The size to allocate, or 0 to free the slot's block.
+    pub bytes: u64,
+    /// Names the block while it is live, and is then used again.
+    pub slot: u32,
+    /// 0 is the legacy stream. The others are numbered as they first appear.
+    pub stream: u32,
+}
+
+/// What has been read so far.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub allocations: u64,
+    pub frees: u64,
+    pub streams: u32,
+    pub live_bytes: u64,
+    pub peak_live_bytes: u64,
+    /// Rows that record an allocation which failed.
+    pub failed_allocations: u64,
+    /// Frees of blocks that were not live, such as those older than the log.
+    pub unmatched_frees: u64,
+    pub first_unmatched_line: Option<u64>,
+    /// The last line, if it was incomplete and so left out.
+    pub cut_off_line: Option<u64>,
+}
+
+struct Block {
+    slot: u32,
+    size: u64,
+    line: u64,
+}
+
+pub struct Log {
+    table: Table,
+    live: FxHashMap<u64, Block>,
+    spare_slots: Vec<u32>,
+    streams: FxHashMap<StreamName, u32>,
+    pub totals: Totals,
+}
+
+impl Log {
+    /// Opens a file, or standard input for `-`.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path == Path::new("-") { Self::new(stdin()) } else { Self::new(File::open(path)?) }
+    }
+
+    pub fn new(input: impl Read + 'static) -> Result<Self> {
+        Ok(Self {
+            table: Table::new(Lines::new(input)?)?,
+            live: FxHashMap::default(),
+            spare_slots: Vec::new(),
+            streams: FxHashMap::default(),
+            totals: Totals::default(),
+        })
+    }
+
+    pub fn next_event(&mut self) -> Result<Option<Event>> {
+        while self.table.advance()? {
+            let line = self.table.line;
+            let event = match Row::parse(&self.table) {
+                Err(_) if Row::is_cut_off(&self.table) => {
+                    self.totals.cut_off_line = Some(line);
+                    break;
+                }
+                row => row.and_then(|row| self.apply(&row, line)),
+            };
+            if let Some(event) = event.with_context(|| format!("line {line}"))? {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    fn apply(&mut self, row: &Row, line: u64) -> Result<Option<Event>> {
+        let (slot, bytes) = match row.action {
+            Action::Allocate if row.size == 0 => return Ok(None),
+            Action::Allocate if row.pointer != 0 => (self.allocate(row, line)?, row.size),
+            Action::Allocate | Action::Failure => {
+                self.totals.failed_allocations += 1;
+                return Ok(None);
+            }
+            Action::Free => match self.free(row, line)? {
+                Some(slot) => (slot, 0),
+                None => return Ok(None),
+            },
+        };
+        Ok(Some(Event { line, bytes, slot, stream: self.number_of(row.stream) }))
+    }
+
+    fn allocate(&mut self, row: &Row, line: u64) -> Result<u32> {
+        let totals = &mut self.totals;
+        let Some(live_bytes) = (row.size.checked_next_multiple_of(ALIGNMENT))
+            .and_then(|rounded| totals.live_bytes.checked_add(rounded))
+        else {
+            bail!("{} bytes more would overflow a 64-bit address space", row.size);
+        };
+        let unused_slot = u32::try_from(self.live.len()).context("too many live blocks")?;
+        let entry = match self.live.entry(row.pointer) {
+            Entry::Vacant(entry) => entry,
+            Entry::Occupied(entry) => bail!(
+                "{:#x} is allocated again, but has been live since line {}",
+                row.pointer,
+                entry.get().line
+            ),
+        };
+        let slot = self.spare_slots.pop().unwrap_or(unused_slot);
+        entry.insert(Block { slot, size: row.size, line });
+        totals.allocations += 1;
+        totals.live_bytes = live_bytes;
+        totals.peak_live_bytes = totals.peak_live_bytes.max(live_bytes);
+        Ok(slot)
+    }
+
+    fn free(&mut self, row: &Row, line: u64) -> Result<Option<u32>> {
+        let totals = &mut self.totals;
+        let Some(block) = self.live.remove(&row.pointer) else {
+            if row.pointer != 0 && row.size != 0 {
+                totals.unmatched_frees += 1;
+                totals.first_unmatched_line.get_or_insert(line);
+            }
+            return Ok(None);
+        };
+        let rounded = block.size.next_multiple_of(ALIGNMENT);
+        if row.size.checked_next_multiple_of(ALIGNMENT) != Some(rounded) {
+            bail!(
+                "{:#x} is freed as {} bytes, but line {} allocated {}",
+                row.pointer,
+                row.size,
+                block.line,
+                block.size
+            );
+        }
+        totals.frees += 1;
+        totals.live_bytes -= rounded;
+        self.spare_slots.push(block.slot);
+        Ok(Some(block.slot))
+    }
+
+    fn number_of(&mut self, name: StreamName) -> u32 {
+        if let Some(&number) = self.streams.get(&name) {
+            return number;
+        }
+        let others =
+            self.totals.streams - u32::from(self.streams.contains_key(&StreamName::Legacy));
+        let number = if name == StreamName::Legacy { 0 } else { others + 1 };
+        self.streams.insert(name, number);
+        self.totals.streams += 1;
+        number
+    }
+}

@@ -1,0 +1,178 @@
+//! Finds a log's header, and splits the lines after it into cells.
+
+use anyhow::{Result, bail};
+use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+
+use super::lines::Lines;
+
+const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream";
+const REQUIRED: [&str; 4] = ["Action", "Pointer", "Size", "Stream"];
+const DELIMITERS: &[u8] = b",;\t|";
+const MOST_LINES_ABOVE_HEADER: u64 = 100;
+
+/// One row's cells.
+pub struct Cells {
+    splitter: Reader,
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    count: usize,
+}
+
+impl Cells {
+    fn new(delimiter: u8) -> Self {
+        Self {
+            splitter: ReaderBuilder::new().delimiter(delimiter).build(),
+            bytes: Vec::new(),
+            ends: Vec::new(),
+            count: 0,
+        }
+    }
+
+    fn split(&mut self, line: &[u8]) {
+        if self.ends.len() <= line.len() {
+            self.bytes.resize(line.len() + 1, 0);
+            self.ends.resize(line.len() + 1, 0);
+        }
+        self.splitter.reset();
+        let (state, _, written, mut count) =
+            self.splitter.read_record(line, &mut self.bytes, &mut self.ends);
+        if state == ReadRecordResult::InputEmpty {
+            // Empty input ends the last cell.
+            let (bytes, ends) = (&mut self.bytes[written..], &mut self.ends[count..]);
+            count += self.splitter.read_record(&[], bytes, ends).3;
+        }
+        self.count = count;
+    }
+
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    /// The cell without the space around it. Empty if the row is too short.
+    pub fn get(&self, index: usize) -> &str {
+        if index >= self.count {
+            return "";
+        }
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        str::from_utf8(&self.bytes[start..self.ends[index]]).map_or("\u{fffd}", str::trim)
+    }
+
+    pub fn is_blank_from(&self, index: usize) -> bool {
+        (index..self.count).all(|index| self.get(index).is_empty())
+    }
+
+    fn positions<'a>(&'a self, name: &'a str) -> impl Iterator<Item = usize> + 'a {
+        (0..self.count).filter(move |&index| self.get(index).eq_ignore_ascii_case(name))
+    }
+}
+
+/// Where the header puts each column. Time is not read, so it may have any format.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Columns {
+    pub thread: Option<usize>,
+    pub action: usize,
+    pub pointer: usize,
+    pub size: usize,
+    pub stream: usize,
+    pub count: usize,
+}
+
+impl Columns {
+    fn named_by(cells: &Cells) -> Option<Self> {
+        let find = |name| cells.positions(name).next();
+        Some(Self {
+            thread: find("Thread"),
+            action: find("Action")?,
+            pointer: find("Pointer")?,
+            size: find("Size")?,
+            stream: find("Stream")?,
+            count: cells.len(),
+        })
+    }
+}
+
+pub struct Table {
+    lines: Lines,
+    pub cells: Cells,
+    pub columns: Columns,
+    pub delimiter: u8,
+    /// The line on which the current row starts.
+    pub line: u64,
+}
+
+impl Table {
+    /// Reads up to the header, passing over any title above it.
+    pub fn new(mut lines: Lines) -> Result<Self> {
+        let mut nearly = None;
+        while lines.number < MOST_LINES_ABOVE_HEADER && lines.advance()? {
+            let line = lines.number;
+            for &delimiter in DELIMITERS {
+                let mut cells = Cells::new(delimiter);
+                cells.split(&lines.text);
+                let times = |name: &str| cells.positions(name).count();
+                if let Some(columns) = Columns::named_by(&cells) {
+                    if let Some(name) = REQUIRED.iter().find(|name| times(name) > 1) {
+                        bail!("line {line}: the header has two {name} columns");
+                    }
+                    return Ok(Self { lines, cells, columns, delimiter, line });
+                }
+                if times("allocate") + times("free") > 0 {
+                    bail!(no_header(line, nearly));
+                }
+                let missing: Vec<_> = REQUIRED.into_iter().filter(|n| times(n) == 0).collect();
+                if missing.len() <= 2 {
+                    nearly = Some((line, missing.join(" or ")));
+                }
+            }
+        }
+        if lines.number == 0 {
+            bail!("the file is empty");
+        }
+        bail!(no_header(1, nearly))
+    }
+
+    /// Moves to the next row that is not blank, a comment or the header again. False at the end.
+    pub fn advance(&mut self) -> Result<bool> {
+        while self.lines.advance()? {
+            self.line = self.lines.number;
+            if self.lines.text.starts_with(b"#") {
+                continue;
+            }
+            while self.ends_inside_quotes() && self.lines.terminated {
+                if !matches!(self.lines.append(), Ok(true)) || !self.may_continue() {
+                    bail!("line {}: a quoted cell is never closed", self.line);
+                }
+            }
+            self.cells.split(&self.lines.text);
+            let header = self.cells.get(self.columns.action).eq_ignore_ascii_case("Action")
+                && Columns::named_by(&self.cells) == Some(self.columns);
+            if !header && !self.cells.is_blank_from(0) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the file stops in this row, before a line ending.
+    pub fn is_unterminated(&self) -> bool {
+        !self.lines.terminated
+    }
+
+    fn ends_inside_quotes(&self) -> bool {
+        memchr::memchr_iter(b'"', &self.lines.text).count() % 2 == 1
+    }
+
+    /// A note in a spreadsheet's cell may run over a few lines; a stray quote must not take the log.
+    fn may_continue(&self) -> bool {
+        self.lines.number - self.line < 20 && (self.lines.terminated || !self.ends_inside_quotes())
+    }
+}
+
+fn no_header(line: u64, nearly: Option<(u64, String)>) -> String {
+    match nearly {
+        Some((line, missing)) => {
+            format!("line {line}: the header has no {missing} column; expected {HEADER}")
+        }
+        None => format!("line {line}: expected the header of an RMM log, {HEADER}"),
+    }
+}

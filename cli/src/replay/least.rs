@@ -1,0 +1,55 @@
+//! Finds the smallest limit under which a log finishes.
+
+use anyhow::{Result, bail};
+
+/// The driver maps memory in multiples of this, so limits between two of them behave alike.
+const GRANULE: u64 = 2 << 20;
+
+/// `held` is what the pool took when the log did finish.
+pub fn search(peak: u64, held: u64, mut finishes: impl FnMut(u64) -> Result<bool>) -> Result<u64> {
+    // A limit under one granule bounds live bytes, so it can be as low as the peak.
+    if peak == 0 || (peak < GRANULE && finishes(peak)?) {
+        return Ok(peak);
+    }
+    // The answer is usually just over the peak, so look there first, in widening steps.
+    let mut failed = (peak - 1) / GRANULE;
+    let mut step = (failed / 256).max(1);
+    while !finishes((failed + step) * GRANULE)? {
+        failed += step;
+        step *= 2;
+        if failed * GRANULE > 2 * held.max(peak) + 64 * GRANULE {
+            bail!("the log fails even under a limit of {} bytes", failed * GRANULE);
+        }
+    }
+    let mut enough = failed + step;
+    while enough - failed > 1 {
+        let middle = failed.midpoint(enough);
+        if finishes(middle * GRANULE)? {
+            enough = middle;
+        } else {
+            failed = middle;
+        }
+    }
+    Ok(enough * GRANULE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_granule_that_is_enough_is_found() {
+        for peak in [GRANULE, 3 * GRANULE + 256, 13_805 * GRANULE] {
+            for waste in [0, 1, 2, 7, 100, 1000] {
+                let needed = (peak.div_ceil(GRANULE) + waste) * GRANULE;
+                let found = search(peak, needed, |limit| Ok(limit >= needed));
+                assert_eq!(found.unwrap(), needed);
+            }
+        }
+    }
+
+    #[test]
+    fn the_search_ends_when_no_limit_is_enough() {
+        assert!(search(1024, GRANULE, |_| Ok(false)).is_err());
+    }
+}

@@ -1,0 +1,114 @@
+//! `weir replay`.
+
+mod least;
+mod player;
+mod source;
+mod summary;
+
+use std::io::{stderr, stdout};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+
+use crate::gpu::{Gpu, OutOfMemory, PoolOptions};
+use crate::log::Log;
+use crate::progress::Progress;
+use player::Player;
+use source::{Recording, Source};
+use summary::Summary;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A log in RMM's CSV format, plain or compressed with xz; - reads standard input
+    trace: PathBuf,
+    /// The most the pool may hold, in bytes or with a unit: 512MiB, 1.5GiB, 2GB
+    #[arg(long, value_name = "SIZE", value_parser = parse_limit)]
+    max_size: Option<u64>,
+    /// Move idle pages before growing the pool
+    #[arg(long)]
+    compact: bool,
+    /// Also find the smallest --max-size under which the log finishes
+    #[arg(long)]
+    least: bool,
+    /// Replay this many times on one pool, and time the last pass
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    passes: u32,
+    /// Print one JSON object in place of the summary
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_limit(text: &str) -> Result<u64, &'static str> {
+    match text.trim().parse() {
+        Ok(ByteSize(0)) => Err("the limit must be more than zero"),
+        Ok(ByteSize(u64::MAX)) => Err("the limit is too large"),
+        Ok(ByteSize(bytes)) => Ok(bytes),
+        Err(_) => Err("expected bytes, or a number and a unit such as 512MiB, 1.5GiB or 2GB"),
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let name = || match arguments.trace.to_str() {
+        Some("-") => "standard input".to_owned(),
+        _ => arguments.trace.display().to_string(),
+    };
+    let log = Log::open(&arguments.trace).with_context(name)?;
+    let gpu = Gpu::open()?;
+    let summary = replay(&gpu, log, arguments).with_context(name)?;
+    summary.write_notes(&mut stderr())?;
+    if arguments.json {
+        summary.write_json(&mut stdout())?;
+    } else {
+        summary.write_text(&mut stdout())?;
+    }
+    Ok(())
+}
+
+fn replay(gpu: &Gpu, mut log: Log, arguments: &Arguments) -> Result<Summary> {
+    let mut progress = Progress::new();
+    let options = PoolOptions { max_size: arguments.max_size, compact: arguments.compact };
+    let mut recording = (arguments.least || arguments.passes > 1)
+        .then(|| Recording::of(&mut log, &mut progress))
+        .transpose()?;
+    let source: &mut dyn Source = match &mut recording {
+        Some(recording) => recording,
+        None => &mut log,
+    };
+
+    let mut player = Player::new(gpu, options)?;
+    let mut last_pass = Duration::ZERO;
+    for pass in 1..=arguments.passes {
+        last_pass = player.play(source, &mut progress, &format!("replaying, pass {pass}"))?;
+    }
+    let statistics = player.pool.statistics()?;
+    drop(player);
+
+    let mut least = None;
+    if arguments.least
+        && let Some(recording) = &mut recording
+    {
+        let finishes = |limit| {
+            let max_size = Some(limit);
+            let activity = format!("trying a limit of {:.3}", ByteSize(limit));
+            let mut player = Player::new(gpu, PoolOptions { max_size, ..options })?;
+            match player.play(recording, &mut progress, &activity) {
+                Err(error) if error.is::<OutOfMemory>() => Ok(false),
+                outcome => outcome.map(|_| true),
+            }
+        };
+        let peak = log.totals.peak_live_bytes;
+        least = Some(least::search(peak, statistics.peak_held_bytes, finishes)?);
+    }
+
+    Ok(Summary {
+        device: gpu.name()?,
+        options,
+        totals: log.totals,
+        statistics,
+        passes: arguments.passes,
+        last_pass,
+        least,
+    })
+}

@@ -1,0 +1,101 @@
+//! A replay's result, for people and as JSON.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde_json::json;
+
+use crate::gpu::{PoolOptions, Statistics};
+use crate::log::Totals;
+
+pub struct Summary {
+    pub device: String,
+    pub options: PoolOptions,
+    pub totals: Totals,
+    pub statistics: Statistics,
+    pub passes: u32,
+    pub last_pass: Duration,
+    pub least: Option<u64>,
+}
+
+impl Summary {
+    fn events(&self) -> u64 {
+        self.totals.allocations + self.totals.frees
+    }
+
+    fn ns_per_event(&self) -> f64 {
+        self.last_pass.as_nanos() as f64 / self.events().max(1) as f64
+    }
+
+    pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        let totals = &self.totals;
+        let object = json!({
+            "device": self.device,
+            "max_size_bytes": self.options.max_size,
+            "compact": self.options.compact,
+            "passes": self.passes,
+            "events": self.events(),
+            "allocations": totals.allocations,
+            "frees": totals.frees,
+            "streams": totals.streams,
+            "failed_allocations": totals.failed_allocations,
+            "unmatched_frees": totals.unmatched_frees,
+            "cut_off_line": totals.cut_off_line,
+            "peak_live_bytes": totals.peak_live_bytes,
+            "final_live_bytes": totals.live_bytes,
+            "peak_held_bytes": self.statistics.peak_held_bytes,
+            "remapped_bytes": self.statistics.remapped_bytes,
+            "least_max_size_bytes": self.least,
+            "ns_per_event": self.ns_per_event(),
+        });
+        writeln!(out, "{object:#}")
+    }
+
+    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        let totals = &self.totals;
+        let size = |bytes: u64| format!("{:.2}", ByteSize(bytes));
+        let beside_peak = |bytes: u64| match totals.peak_live_bytes {
+            0 => size(bytes),
+            peak => format!("{}, {:.3} of the peak", size(bytes), bytes as f64 / peak as f64),
+        };
+        let mut row = |label: &str, value: String| writeln!(out, "{label:<13}{value}");
+        row("Device", self.device.clone())?;
+        let (allocations, frees) = (totals.allocations, totals.frees);
+        row("Events", format!("{} ({allocations} allocate, {frees} free)", self.events()))?;
+        row("Streams", totals.streams.to_string())?;
+        row("Limit", self.options.max_size.map_or("none".into(), size))?;
+        row("Peak live", size(totals.peak_live_bytes))?;
+        row("Peak held", beside_peak(self.statistics.peak_held_bytes))?;
+        row("Remapped", size(self.statistics.remapped_bytes))?;
+        if let Some(least) = self.least {
+            row("Least limit", format!("{} (--max-size {least})", beside_peak(least)))?;
+        }
+        let pass = match self.passes {
+            1 => "including the pool's growth".into(),
+            passes => format!("in pass {passes}"),
+        };
+        row("Time", format!("{:.0} ns per event, {pass}", self.ns_per_event()))
+    }
+
+    /// What the log held that was not replayed.
+    pub fn write_notes(&self, out: &mut impl Write) -> io::Result<()> {
+        let totals = &self.totals;
+        if totals.failed_allocations > 0 {
+            let count = totals.failed_allocations;
+            writeln!(out, "weir: skipped allocations that failed in the logged run: {count}")?;
+        }
+        if let Some(line) = totals.first_unmatched_line {
+            let count = totals.unmatched_frees;
+            writeln!(
+                out,
+                "weir: skipped frees of blocks that were not live: {count}, the first on line \
+                 {line}. Blocks older than the log are not in these figures."
+            )?;
+        }
+        if let Some(line) = totals.cut_off_line {
+            writeln!(out, "weir: skipped line {line}, which is cut off")?;
+        }
+        Ok(())
+    }
+}

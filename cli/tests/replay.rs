@@ -1,0 +1,162 @@
+//! `weir replay` as a user runs it, on the simulated driver.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+const MIB: u64 = 1 << 20;
+const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
+const TABLE_OPS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../benches/traces/table_ops.csv.xz");
+
+fn run_with(environment: &[(&str, &str)], arguments: &[&str], input: &str) -> Output {
+    // Cargo leaves the simulator beside the test programs.
+    let simulator = std::env::current_exe().unwrap().with_file_name("libweir_sim.so");
+    let mut child = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/simulate"))
+        .args([env!("CARGO_BIN_EXE_weir"), "replay"])
+        .args(arguments)
+        .env("WEIR_SIM_LIBRARY", simulator)
+        .envs(environment.iter().copied())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_owned());
+    // A command that fails early does not read it all.
+    std::thread::spawn(move || stdin.write_all(input.as_bytes()));
+    child.wait_with_output().unwrap()
+}
+
+fn run(arguments: &[&str], input: &str) -> Output {
+    run_with(&[], arguments, input)
+}
+
+fn errors(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+fn json(arguments: &[&str], input: &str) -> Value {
+    let output = run(&[arguments, &["--json"]].concat(), input);
+    assert!(output.status.success(), "{}", errors(&output));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// The message of a run that must end with status 1 and no result.
+fn failure(output: Output) -> String {
+    assert_eq!(output.status.code(), Some(1), "{}", errors(&output));
+    assert!(output.stdout.is_empty());
+    errors(&output)
+}
+
+/// Rows of action, pointer, MiB and stream.
+fn log(rows: impl IntoIterator<Item = (&'static str, u64, u64, u64)>) -> String {
+    let mut text = HEADER.to_owned();
+    for (action, pointer, mib, stream) in rows {
+        writeln!(text, "1,00:00:00.0,{action},{pointer:#x},{},{stream:#x}", mib * MIB).unwrap();
+    }
+    text
+}
+
+/// Takes 256 MiB in pieces, frees every other piece, then takes 128 MiB at once on line 26.
+fn checkerboard() -> String {
+    let fill = (1..=16).map(|pointer| ("allocate", pointer, 16, 0));
+    let holes = (1..=16).step_by(2).map(|pointer| ("free", pointer, 16, 0));
+    log(fill.chain(holes).chain([("allocate", 99, 128, 0)]))
+}
+
+#[test]
+fn a_compressed_trace_gives_its_peak_and_leaves_no_leak() {
+    let output = run(&[TABLE_OPS, "--json", "--passes", "2"], "");
+    assert!(!errors(&output).contains("leak"), "{}", errors(&output));
+    let result: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(result["events"], 8698);
+    assert_eq!(result["peak_live_bytes"], 12_161_488_640_u64);
+    assert!(result["peak_held_bytes"].as_u64().unwrap() >= 12_161_488_640);
+    assert!(result["ns_per_event"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+fn the_summary_states_the_peak_and_the_device() {
+    let text = String::from_utf8(run(&["-"], &checkerboard()).stdout).unwrap();
+    assert!(text.contains("Peak live    256.00 MiB\n"), "{text}");
+    assert!(text.contains("simulated"), "{text}");
+}
+
+#[test]
+fn a_fragmented_log_fits_its_peak_by_moving_pages() {
+    let limited = json(&["-", "--max-size", "256MiB"], &checkerboard());
+    assert_eq!(limited["peak_held_bytes"], 256 * MIB);
+    assert!(limited["remapped_bytes"].as_u64().unwrap() > 0);
+    assert!(json(&["-"], &checkerboard())["peak_held_bytes"].as_u64().unwrap() > 256 * MIB);
+    assert_eq!(json(&["-", "--compact"], &checkerboard())["peak_held_bytes"], 256 * MIB);
+}
+
+#[test]
+fn the_logs_streams_are_different_streams_to_the_pool() {
+    let streams_made = |second: u64| {
+        let rows = [("allocate", 1, 64, 0xa0), ("free", 1, 64, 0xa0), ("allocate", 1, 64, second)];
+        let environment = [("WEIR_SIM_TRACE", "1")];
+        let output = run_with(&environment, &["-", "--max-size", "64MiB"], &log(rows));
+        assert!(output.status.success(), "{}", errors(&output));
+        errors(&output).matches("cuStreamCreate").count()
+    };
+    assert_eq!(streams_made(0xb0), streams_made(0xa0) + 1);
+}
+
+#[test]
+fn blocks_handed_between_many_streams_fit_the_peak() {
+    let rows = (0..200).flat_map(|step| {
+        [("allocate", 1, 32, 0x100 + step % 7), ("free", 1, 32, 0x100 + (step + 3) % 7)]
+    });
+    let result = json(&["-", "--max-size", "32MiB"], &log(rows));
+    assert_eq!(result["streams"], 7);
+    assert_eq!(result["peak_held_bytes"], 32 * MIB);
+}
+
+#[test]
+fn the_least_limit_is_enough_and_one_step_less_is_not() {
+    let least = json(&[TABLE_OPS, "--least"], "")["least_max_size_bytes"].as_u64().unwrap();
+    let under = |limit: u64| run(&[TABLE_OPS, "--max-size", &limit.to_string()], "").status;
+    assert!(under(least).success());
+    assert_eq!(under(least - 2 * MIB).code(), Some(1));
+    assert_eq!(json(&["-", "--least"], &checkerboard())["least_max_size_bytes"], 256 * MIB);
+}
+
+#[test]
+fn running_out_of_memory_names_the_line() {
+    let message = failure(run(&["-", "--max-size", "100MiB"], &checkerboard()));
+    assert!(message.contains("standard input: line 8: out of memory"), "{message}");
+    let small_card = [("WEIR_SIM_MEMORY", "128MiB")];
+    assert!(failure(run_with(&small_card, &["-"], &checkerboard())).contains("out of memory"));
+}
+
+#[test]
+fn bad_input_names_the_file_the_line_or_the_option() {
+    let message = failure(run(&["-"], &(checkerboard() + "1,t,free,0x2,many,0\n")));
+    assert!(message.contains("line 27: Size \"many\""), "{message}");
+    assert!(failure(run(&["/no/such.csv"], "")).contains("/no/such.csv: No such file"));
+    for size in ["0", "-1", "lots", "8 parsecs", "1e30", "99999999999999999999"] {
+        let output = run(&["-", &format!("--max-size={size}")], HEADER);
+        assert_eq!(output.status.code(), Some(2), "{size}");
+        assert!(errors(&output).contains("--max-size"));
+    }
+}
+
+#[test]
+fn skipped_rows_are_noted_on_standard_error() {
+    let text = log([("free", 1, 1, 0), ("allocate failure", 0, 9, 0)]) + "1,00:00:00.0,alloc";
+    let output = run(&["-", "--json", "--least"], &text);
+    let result: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!((&result["events"], &result["cut_off_line"]), (&0.into(), &4.into()));
+    for note in ["failed in the logged run: 1", "the first on line 2", "line 4, which is cut off"] {
+        assert!(errors(&output).contains(note), "{}", errors(&output));
+    }
+}
+
+#[test]
+fn a_machine_with_no_gpu_is_told_so() {
+    let message = failure(run_with(&[("WEIR_SIM_DEVICES", "0")], &["-"], HEADER));
+    assert!(message.contains("no usable CUDA driver"), "{message}");
+}
