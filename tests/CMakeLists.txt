@@ -40,3 +40,8 @@ function(weir_add_test name needs)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES LABELS ${needs} SKIP_RETURN_CODE 77 TIMEOUT 120)
 endfunction()
+
+add_subdirectory(c)
+if(WEIR_TEST_CUDA)
+  add_subdirectory(cuda)
+endif()
