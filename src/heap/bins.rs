@@ -1,14 +1,14 @@
-//! Free blocks by size: 32 lists for each power of two, and a two-level bitmap of those in use.
+//! Free blocks by size: 64 lists for each power of two, and a two-level bitmap of those in use.
 
 use super::UNIT;
 use super::node::{NodeId, Nodes};
 use std::iter::successors;
 
-const STEP_BITS: u32 = 5;
-const WORDS: usize = 32;
+const STEP_BITS: u32 = 6;
+const WORDS: usize = 64;
 const BINS: usize = WORDS * 64;
 
-/// Sizes below 64 units have a bin each; above that a bin is at most 1/32 wide.
+/// Sizes below 128 units have a bin each; above that a bin is at most 1/64 wide.
 #[inline(always)]
 fn bin_of(size: usize) -> usize {
     let units = size / UNIT;
@@ -102,6 +102,16 @@ impl Bins {
             }
         }
         Some(self.heads[self.first_from(own + 1)?])
+    }
+
+    /// The next choice after `found`, which [`Self::find`] gave for this size.
+    #[inline(always)]
+    pub fn other_than(&self, nodes: &Nodes, found: NodeId, size: usize) -> Option<NodeId> {
+        let next = nodes[found].next;
+        if next != NodeId::NONE && nodes[next].size >= size {
+            return Some(next);
+        }
+        Some(self.heads[self.first_from(bin_of(nodes[found].size) + 1)?])
     }
 
     /// Every block in the bin of `size` and above.

@@ -50,6 +50,9 @@ pub struct Heap {
     nodes: Nodes,
     live: LiveTable,
     spanned: [usize; 2],
+    /// The end of the span of large blocks that grew last. The free block before it is used last,
+    /// since only that one can be extended.
+    frontier: NodeId,
     recent: Recent,
     bins: [Bins; 2],
     spans: BTreeMap<usize, Span>,
@@ -75,7 +78,12 @@ impl Heap {
         if let Some(node) = self.take_recent(size) {
             return Some(self.make_live(node, layout.bytes()));
         }
-        let node = self.bins[Zone::of(size) as usize].find(&self.nodes, size, OWN_BIN_TRIES)?;
+        let mut node = self.bins[Zone::of(size) as usize].find(&self.nodes, size, OWN_BIN_TRIES)?;
+        if self.nodes[node].after == self.frontier {
+            node = self.bins[Zone::of(size) as usize]
+                .other_than(&self.nodes, node, size)
+                .unwrap_or(node);
+        }
         Some(self.take_front(node, layout.bytes()))
     }
 

@@ -70,6 +70,9 @@ impl Heap {
             }
         };
         self.spans.insert(start, span);
+        if zone == Zone::Large {
+            self.frontier = span.tail;
+        }
         self.spanned[zone as usize] += range.len();
         let node = self.nodes.insert_between(before, after, Node::new(range, zone, State::Held));
         self.release(node, 0);
@@ -92,6 +95,9 @@ impl Heap {
             self.spans.insert(start, Span { end: part.start, tail, ..span });
         }
         if part.end == span.end {
+            if self.frontier == span.tail {
+                self.frontier = NodeId::NONE;
+            }
             self.nodes.remove(span.tail);
         } else {
             let head = self.edge(NodeId::NONE, after, span.zone);
