@@ -41,6 +41,7 @@ function(weir_add_test name needs)
   set_tests_properties(${name} PROPERTIES LABELS ${needs} SKIP_RETURN_CODE 77 TIMEOUT 120)
 endfunction()
 
+add_subdirectory(adaptors)
 add_subdirectory(c)
 if(WEIR_TEST_CUDA)
   add_subdirectory(cuda)
