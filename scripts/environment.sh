@@ -15,7 +15,9 @@ fail() {
     exit 1
 }
 
+# A command under scripts/simulate sees only the simulated driver.
 have_gpu() {
+    [[ -z ${WEIR_SIM_FAULT_LOG:-} ]] || return
     [[ ${CUDA_VISIBLE_DEVICES-0} != @(|-1) ]] || return
     nvidia-smi --list-gpus 2>/dev/null | grep '^GPU' >/dev/null
 }

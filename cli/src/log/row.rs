@@ -96,6 +96,14 @@ fn address(column: &str, cell: &str) -> Result<u64> {
     }
 }
 
+/// Reads `4.096E+03`, but not `4.1E+03`, which many numbers round to.
+fn scientific_with_every_digit(cell: &str) -> Option<u64> {
+    let (mantissa, exponent) = cell.split_once(['e', 'E'])?;
+    let (first, fraction) = mantissa.split_once(['.', ','])?;
+    let (rest, zeros) = fraction.split_at_checked(exponent.parse().ok()?)?;
+    zeros.bytes().all(|digit| digit == b'0').then(|| [first, rest].concat().parse().ok())?
+}
+
 /// Plain digits, or digits as a spreadsheet formats them: in groups, or with a fraction of zeros.
 fn whole_number(column: &str, cell: &str, delimiter: u8) -> Result<u64> {
     if let Ok(number) = cell.parse() {
@@ -104,7 +112,10 @@ fn whole_number(column: &str, cell: &str, delimiter: u8) -> Result<u64> {
     let refuse = |why| Err(bad(column, cell, why));
     const AS_DIGITS: &str = "save the column as plain whole numbers";
     if cell.contains(['e', 'E']) && cell.replace(',', ".").parse::<f64>().is_ok() {
-        let why = format!("is in scientific notation, which drops digits; {AS_DIGITS}");
+        if let Some(number) = scientific_with_every_digit(cell) {
+            return Ok(number);
+        }
+        let why = format!("is in scientific notation and may have lost digits; {AS_DIGITS}");
         return Err(bad(column, cell, &why));
     }
 

@@ -135,10 +135,11 @@ impl Table {
     pub fn advance(&mut self) -> Result<bool> {
         while self.lines.advance()? {
             self.line = self.lines.number;
-            if self.lines.text.starts_with(b"#") {
+            if self.is_comment() {
                 continue;
             }
             while self.ends_inside_quotes() && self.lines.terminated {
+                self.lines.text.extend_from_slice("\u{21b5}".as_bytes());
                 if !matches!(self.lines.append(), Ok(true)) || !self.may_continue() {
                     bail!("line {}: a quoted cell is never closed", self.line);
                 }
@@ -156,6 +157,14 @@ impl Table {
     /// Whether the file stops in this row, before a line ending.
     pub fn is_unterminated(&self) -> bool {
         !self.lines.terminated
+    }
+
+    /// A row may also start with `#`, where a spreadsheet has put `#N/A` or `####` in its first cell.
+    fn is_comment(&self) -> bool {
+        match self.lines.text.as_slice() {
+            [b'#', b'#' | b'A'..=b'Z', rest @ ..] => !rest.contains(&self.delimiter),
+            text => text.starts_with(b"#"),
+        }
     }
 
     fn ends_inside_quotes(&self) -> bool {
