@@ -83,7 +83,7 @@ impl Pool {
             check(ffi::weir_pool_properties_create(&mut properties))?;
             let made = check(ffi::weir_pool_properties_set_max_size(properties, max_size))
                 .and_then(|()| {
-                    check(ffi::weir_pool_properties_set_compact(properties, options.compact.into()))
+                    check(ffi::weir_pool_properties_set_compact(properties, options.compact))
                 })
                 .and_then(|()| check(ffi::weir_device_pool_create(properties, &mut owner)));
             ffi::weir_pool_properties_destroy(properties);
