@@ -17,6 +17,8 @@ SPEED_TARGETS = {
     "handoff": 3,
     "8thr": 10,
 }
+# The most nanoseconds that an adaptor may add to a call.
+ADAPTOR_TARGETS = {"statistics": 25, "limit": 25}
 REPLAY_TARGET = 2
 PINNED_TARGETS = {"cuda-host-alloc": 5, "cuda-async": 3}
 BANDWIDTH_TARGET = 0.9
@@ -57,6 +59,11 @@ def faster(key: str, target_of: Callable[[str], float | None]) -> Judge:
         return {"over the fastest": f"{times:.2f}x", "target": met}
 
     return judge
+
+
+def judge_adaptor(case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    most = ADAPTOR_TARGETS.get(case)
+    return {"target": verdict(f"{most} ns", weir["added_ns"] <= most)} if most else {}
 
 
 def judge_memory(case: str, weir: Figures, _peers: Row) -> dict[str, str]:
@@ -143,6 +150,12 @@ TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
             f"{result['peak_held_bytes'] / MIB:,.0f} / {result['live_bytes'] / MIB:,.0f}"
         ),
         None,
+    ),
+    (
+        "adaptors",
+        "Nanoseconds that an adaptor adds to a call / the call without it",
+        "{added_ns:,.1f} / {bare_ns:,.0f}".format_map,
+        judge_adaptor,
     ),
     (
         "replay",

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from statistics import median
 
 from trace_files import Trace
 from worker_process import Figures
@@ -65,6 +66,24 @@ def speed(subject: Subject) -> Cases:
         if not (name == "handoff" and subject.name.startswith("torch")):
             values = {"up_front": subject.up_front, "round_ms": subject.round_ms, **workload}
             yield name, partial(subject.measure, "speed", **values)
+
+
+def adaptors(subject: Subject) -> Cases:
+    """What an adaptor adds to each call of the pool under it, from runs that alternate."""
+
+    def case(adaptor: str, threads: int) -> Figures:
+        values = {"up_front": GIB, "round_ms": max(1, subject.round_ms // 5), "threads": threads}
+        run = partial(subject.measure, "speed", **values, **WORKLOADS["live1"])
+        pairs = [(run()["ns_per_step"], run(adaptor=adaptor)["ns_per_step"]) for _ in range(3)]
+        return {
+            "bare_ns": median(bare for bare, _ in pairs) / 2,
+            "added_ns": median(adapted - bare for bare, adapted in pairs) / 2,
+        }
+
+    if subject.name in ("weir", "rmm-pool"):
+        for adaptor in ("statistics", "limit", "tracking"):
+            yield adaptor, partial(case, adaptor, 1)
+            yield f"{adaptor}-8thr", partial(case, adaptor, 8)
 
 
 def replay(subject: Subject) -> Cases:
@@ -144,6 +163,7 @@ def pinned(subject: Subject) -> Cases:
 
 SECTIONS = {
     "speed": speed,
+    "adaptors": adaptors,
     "replay": replay,
     "memory": memory,
     "moved": moved,

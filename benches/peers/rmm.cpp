@@ -3,7 +3,10 @@
 #include <rmm/mr/arena_memory_resource.hpp>
 #include <rmm/mr/binning_memory_resource.hpp>
 #include <rmm/mr/cuda_memory_resource.hpp>
+#include <rmm/mr/limiting_resource_adaptor.hpp>
 #include <rmm/mr/pool_memory_resource.hpp>
+#include <rmm/mr/statistics_resource_adaptor.hpp>
+#include <rmm/mr/tracking_resource_adaptor.hpp>
 
 #include <functional>
 #include <optional>
@@ -55,6 +58,15 @@ bench::Allocator* bench_make_peer(const bench::Settings& settings) {
   const auto held = [pool] { return pool.pool_size(); };
   if (settings.name == "rmm-binning") {
     return new bench::Rmm(rmm::mr::binning_memory_resource(pool, 8, 18), held);
+  }
+  if (settings.adaptor == "limit") {
+    return new bench::Rmm(rmm::mr::limiting_resource_adaptor(pool, bench::GiB), held);
+  }
+  if (settings.adaptor == "statistics") {
+    return new bench::Rmm(rmm::mr::statistics_resource_adaptor(pool), held);
+  }
+  if (settings.adaptor == "tracking") {
+    return new bench::Rmm(rmm::mr::tracking_resource_adaptor(pool), held);
   }
   return new bench::Rmm(pool, held);
 }

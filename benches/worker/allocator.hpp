@@ -21,6 +21,7 @@ struct Settings {
   std::size_t page_size = 0;  // Weir only; 0 for its default
   bool compact = false;       // Weir only
   bool pinned = false;
+  std::string adaptor;  // "statistics", "limit" or "tracking" over the pool; empty for none
 };
 
 class Allocator {

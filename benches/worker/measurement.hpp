@@ -30,7 +30,8 @@ struct Request {
             .up_front = number("up_front"),
             .page_size = number("page_size"),
             .compact = number("compact") != 0,
-            .pinned = number("pinned") != 0};
+            .pinned = number("pinned") != 0,
+            .adaptor = values.contains("adaptor") ? values.at("adaptor") : ""};
   }
 };
 

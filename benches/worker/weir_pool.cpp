@@ -2,6 +2,7 @@
 #include <weir/weir.h>
 
 #include <stdexcept>
+#include <utility>
 
 #include "allocator.hpp"
 
@@ -10,6 +11,14 @@ namespace {
 
 void check(weir_status status) {
   if (status != WEIR_OK) throw std::runtime_error(weir_last_error_message());
+}
+
+weir_any_resource* adapt(weir_resource_ref pool, const std::string& name) {
+  weir_any_resource* adaptor = nullptr;
+  check(name == "limit"      ? weir_limit_adaptor_create(pool, GiB, 0, &adaptor)
+        : name == "tracking" ? weir_tracking_adaptor_create(pool, false, &adaptor)
+                             : weir_statistics_adaptor_create(pool, &adaptor));
+  return adaptor;
 }
 
 class WeirPool final : public Allocator {
@@ -27,6 +36,10 @@ class WeirPool final : public Allocator {
     check(settings.pinned ? weir_pinned_pool_create(properties, &pool_)
                           : weir_device_pool_create(properties, &pool_));
     ref_ = weir_any_resource_ref(pool_);
+    if (!settings.adaptor.empty()) {
+      weir_any_resource_release(std::exchange(pool_, adapt(ref_, settings.adaptor)));
+      ref_ = weir_any_resource_ref(pool_);
+    }
   }
 
   ~WeirPool() override { weir_any_resource_release(pool_); }
