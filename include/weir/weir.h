@@ -633,7 +633,7 @@ weir_status weir_allocate_sync(struct weir_resource_ref resource,
 
 /**
  * Frees a block that no queued work uses. Either kind of free takes a block from either kind of
- * allocation.
+ * allocation, once the stream that allocated it has run as far as that allocation.
  */
 weir_status weir_deallocate_sync(struct weir_resource_ref resource,
                                  void *ptr,

@@ -154,6 +154,17 @@ pub fn api() -> Result<&'static Api> {
     }
 }
 
+/// As [`api`], without saying why not.
+#[inline(always)]
+pub fn ready_api() -> Option<&'static Api> {
+    if life::is_running() { API.get().or_else(load_quietly) } else { None }
+}
+
+#[cold]
+fn load_quietly() -> Option<&'static Api> {
+    first_use().ok()
+}
+
 #[cold]
 fn first_use() -> Result<&'static Api> {
     API.get_or_try_init(load)
@@ -238,7 +249,7 @@ pub fn check(name: &'static str, code: i32) -> Result<()> {
 }
 
 #[cold]
-fn failure(name: &str, code: i32) -> Error {
+pub fn failure(name: &str, code: i32) -> Error {
     let message = API.get().map(|api| describe(api, name, code)).unwrap_or_default();
     match code {
         OUT_OF_MEMORY => Error::OutOfMemory(message),

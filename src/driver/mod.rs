@@ -24,4 +24,4 @@ pub use event::Event;
 pub use graph::{CaptureInfo, GraphNode, Relaxed};
 pub use mapping::{AddressRange, PhysicalPage, grant_access, granularity, unmap};
 pub use native_pool::{ExportKind, NativePool};
-pub use stream::{CaptureStatus, OwnedStream, Stream, StreamId};
+pub use stream::{CaptureStatus, OwnedStream, Probe, Stream, StreamId};

@@ -1,6 +1,8 @@
 //! Streams.
 
-use super::api::{Handle, STREAM_CAPTURE_IMPLICIT, call, check, code};
+use super::api::{
+    Api, Handle, STREAM_CAPTURE_IMPLICIT, absent, api, call, code, failure, ready_api,
+};
 use super::{Context, Event};
 use crate::error::Result;
 
@@ -22,6 +24,29 @@ pub enum CaptureStatus {
     Barred,
 }
 
+pub type Probe = std::result::Result<StreamId, Setback>;
+
+/// Why a stream gave no id, in a form that costs the common path nothing.
+#[derive(Clone, Copy, Debug)]
+pub enum Setback {
+    NoDriver,
+    Capture { code: i32, status: u32 },
+    Id(i32),
+}
+
+impl Setback {
+    pub fn capture_status(self) -> Result<CaptureStatus> {
+        match self {
+            Self::NoDriver => api().and_then(|_| Err(absent("cuStreamGetId"))),
+            Self::Capture { code: 0, status: 0 } => Ok(CaptureStatus::None),
+            Self::Capture { code: 0, status: 1 } => Ok(CaptureStatus::Active),
+            Self::Capture { code: 0 | STREAM_CAPTURE_IMPLICIT, .. } => Ok(CaptureStatus::Barred),
+            Self::Capture { code, .. } => Err(failure("cuStreamIsCapturing", code)),
+            Self::Id(code) => Err(failure("cuStreamGetId", code)),
+        }
+    }
+}
+
 /// cbindgen:ignore
 impl Stream {
     pub const NULL: Self = Self(0);
@@ -34,25 +59,33 @@ impl Stream {
         self.0 <= Self::PER_THREAD.0
     }
 
-    #[inline(always)]
     pub fn capture_status(self) -> Result<CaptureStatus> {
         let mut status = 0;
         // SAFETY: the stream is alive and the result goes to a local.
-        match unsafe { code!(cuStreamIsCapturing(self.0, &mut status)) }? {
-            0 if status == 0 => Ok(CaptureStatus::None),
-            0 if status == 1 => Ok(CaptureStatus::Active),
-            0 | STREAM_CAPTURE_IMPLICIT => Ok(CaptureStatus::Barred),
-            code => check("cuStreamIsCapturing", code).map(|()| CaptureStatus::Barred),
-        }
+        let code = unsafe { code!(cuStreamIsCapturing(self.0, &mut status)) }?;
+        Setback::Capture { code, status }.capture_status()
     }
 
-    /// Invalidates the stream's capture, if it has one: ask [`Self::capture_status`] first.
+    /// The id of a stream that is not capturing. Asking a capturing one would invalidate its capture.
     #[inline(always)]
-    pub fn id(self) -> Result<StreamId> {
-        let mut id = 0;
+    pub fn probe(self) -> Probe {
+        let Some(Api {
+            cuStreamIsCapturing: Some(is_capturing), cuStreamGetId: Some(get_id), ..
+        }) = ready_api()
+        else {
+            return Err(Setback::NoDriver);
+        };
+        let (mut status, mut id) = (0, 0);
         // SAFETY: the stream is alive and the result goes to a local.
-        unsafe { call!(cuStreamGetId(self.0, &mut id)) }?;
-        Ok(StreamId(id))
+        let code = unsafe { is_capturing(self.0, &mut status) };
+        if code != 0 || status != 0 {
+            return Err(Setback::Capture { code, status });
+        }
+        // SAFETY: as above.
+        match unsafe { get_id(self.0, &mut id) } {
+            0 => Ok(StreamId(id)),
+            code => Err(Setback::Id(code)),
+        }
     }
 
     pub fn context(self) -> Result<Context> {

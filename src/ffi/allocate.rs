@@ -57,7 +57,7 @@ pub unsafe extern "C" fn weir_allocate_sync(
 }
 
 /// Frees a block that no queued work uses. Either kind of free takes a block from either kind of
-/// allocation.
+/// allocation, once the stream that allocated it has run as far as that allocation.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_deallocate_sync(
     resource: RawRef,

@@ -1,6 +1,7 @@
 //! The 40-byte record of one block, and the store that keeps records in address order.
 
 use super::{UNIT, footprint};
+use crate::driver::host::table_with_capacity;
 use crate::size::MIB;
 use std::ops::{Index, IndexMut, Range};
 
@@ -156,7 +157,9 @@ impl Nodes {
             NodeId(u32::try_from(self.records.len()).expect("over 2^32 blocks in one heap"));
         if self.records.len() == self.records.capacity() {
             // Doubling could leave as many records unused as there are blocks.
-            self.records.reserve_exact(self.records.len() / 4 + 16);
+            let mut larger = table_with_capacity(self.records.len() / 4 * 5 + 16);
+            larger.extend_from_slice(&self.records);
+            self.records = larger;
         }
         self.records.push(Node::default());
     }

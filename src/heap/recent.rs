@@ -8,10 +8,10 @@ use super::{Heap, UNIT};
 use crate::size::KIB;
 
 const SIZES: usize = 1024;
-const MOST_BLOCKS: usize = 16;
+const MOST_BLOCKS: usize = 32;
 /// Each size keeps this many bytes, or this share of the small zone if that is more.
 const LEAST_BYTES: usize = 32 * KIB;
-const SHARE_OF_ZONE: usize = 8192;
+const SHARE_OF_ZONE: usize = 4096;
 
 #[derive(Clone, Copy, Default)]
 struct Stack {

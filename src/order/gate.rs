@@ -122,13 +122,6 @@ impl Gate {
         if self.is_held_by_graph() { Progress::Unfenced } else { self.tickets.progress() }
     }
 
-    /// Whether the gate is exactly this one fence, so that another free can share it.
-    #[inline]
-    pub fn is_just(&self, timeline: &Arc<Timeline>, number: u64) -> bool {
-        self.graphs.is_empty()
-            && matches!(self.tickets.as_slice(), [only] if only.number == number && only.is_on(timeline))
-    }
-
     /// Whether the stream with this timeline may take the block at once.
     pub fn admits_stream(&self, timeline: &Arc<Timeline>) -> bool {
         let passed =
@@ -150,8 +143,8 @@ impl Gate {
             && self.graphs.iter().all(ours)
     }
 
-    /// Adds another gate's conditions, for two neighbouring blocks that become one.
-    pub fn merge(&mut self, other: &Gate) {
+    /// The conditions of both, for two neighbouring blocks that become one.
+    pub fn merged(mut self, other: Gate) -> Gate {
         self.tickets.add_all(&other.tickets);
         other.graphs.iter().for_each(|graph| add_graph(&mut self.graphs, graph));
         match (&mut self.after, &other.after) {
@@ -162,5 +155,6 @@ impl Gate {
             }
             _ => self.after = None,
         }
+        self
     }
 }

@@ -1,7 +1,7 @@
 //! What a stream handle means, now and later.
 
 use super::{Capture, Position};
-use crate::driver::{CaptureStatus, Context, Device, Entered, Stream, StreamId};
+use crate::driver::{CaptureStatus, Context, Device, Entered, Probe, Stream, StreamId};
 use crate::error::{Error, Result};
 use std::cell::Cell;
 use std::sync::Arc;
@@ -37,6 +37,19 @@ pub enum Standing {
     Capturing,
     /// The stream must not be touched, and cannot be identified.
     Barred,
+}
+
+impl Standing {
+    #[inline]
+    pub fn of(probe: Probe) -> Result<Self> {
+        match probe {
+            Ok(id) => Ok(Self::Ready(id)),
+            Err(setback) if setback.capture_status()? == CaptureStatus::Active => {
+                Ok(Self::Capturing)
+            }
+            Err(_) => Ok(Self::Barred),
+        }
+    }
 }
 
 /// A stream passed to the present call, with the context that gives it its meaning made current.
@@ -77,13 +90,15 @@ impl Bound {
         }
     }
 
+    /// The cheap form of [`Self::standing`].
     #[inline(always)]
+    pub fn probe(&self) -> Probe {
+        self.stream.probe()
+    }
+
+    #[inline]
     pub fn standing(&self) -> Result<Standing> {
-        Ok(match self.stream.capture_status()? {
-            CaptureStatus::None => Standing::Ready(self.stream.id()?),
-            CaptureStatus::Active => Standing::Capturing,
-            CaptureStatus::Barred => Standing::Barred,
-        })
+        Standing::of(self.probe())
     }
 
     /// Waits for the stream's work. A stream in a capture is refused, and the capture kept.

@@ -2,7 +2,7 @@
 
 use super::Core;
 use super::lanes::Entry;
-use crate::driver::{Stream, StreamId, life};
+use crate::driver::{Probe, Stream, StreamId, life};
 use crate::error::Result;
 use crate::heap::{Zone, footprint};
 use crate::order::{Bound, Gate, Position, Standing, Ties};
@@ -56,13 +56,13 @@ impl Core {
         if self.is_plain() {
             return self.allocate_on(&bound, layout);
         }
-        self.within_cap(layout, || self.allocate_slowly(&bound, bound.standing()?, layout))
+        self.within_cap(layout, || self.allocate_slowly(&bound, bound.probe(), layout))
     }
 
     #[inline(always)]
     fn allocate_on(&self, bound: &Bound, layout: Layout) -> Result<usize> {
-        let standing = bound.standing()?;
-        if let Standing::Ready(id) = standing
+        let probe = bound.probe();
+        if let Ok(id) = probe
             && let Some(mut entry) = self.lanes.enter_known(id)
             && !entry.arena.owes
             && !entry.arena.timeline().is_wanted()
@@ -71,12 +71,12 @@ impl Core {
             entry.arena.used = true;
             return Ok(self.count(entry, layout, address));
         }
-        self.allocate_slowly(bound, standing, layout)
+        self.allocate_slowly(bound, probe, layout)
     }
 
     #[inline(never)]
-    fn allocate_slowly(&self, bound: &Bound, standing: Standing, layout: Layout) -> Result<usize> {
-        match standing {
+    fn allocate_slowly(&self, bound: &Bound, probe: Probe, layout: Layout) -> Result<usize> {
+        match Standing::of(probe)? {
             Standing::Ready(id) if !self.host_visible => {
                 self.serve(Request { layout, stream: Some((bound, id)) })
             }

@@ -70,7 +70,11 @@ impl Core {
             pending_bytes: pending,
             peak_pending_bytes: counters.pending.peak(),
             cached_bytes: held.saturating_sub(live + pending),
-            graph_bytes: survey.entries.iter().map(|entry| entry.arena.graph_bytes()).sum(),
+            graph_bytes: survey
+                .entries
+                .iter()
+                .map(|entry| entry.arena.parking.graph_bytes(&entry.arena.heap))
+                .sum(),
             remapped_bytes: counters.remapped.load(Relaxed),
             reserved_address_bytes,
             max_size: supply.max_size,

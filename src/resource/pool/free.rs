@@ -2,13 +2,16 @@
 
 use super::Core;
 use super::lanes::Entry;
-use crate::driver::{Context, Stream, life};
+use crate::driver::{Context, Probe, Stream, StreamId, life};
 use crate::error::Result;
 use crate::heap::{NodeId, Zone, footprint};
 use crate::order::{Bound, Gate, Standing, Ties, Timeline};
 use crate::resource::source::{not_live, wrong_size};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+/// A parked block is of no use to anyone until it is fenced, so it counts this many times its size.
+const PARKED_WEIGHT: usize = 8;
 
 impl Core {
     #[inline(always)]
@@ -30,13 +33,13 @@ impl Core {
 
     #[inline(always)]
     fn deallocate_on(&self, bound: &Bound, address: usize, bytes: usize) -> Result<()> {
-        let standing = bound.standing().ok();
-        if let Some(Standing::Ready(id)) = standing
+        let probe = bound.probe();
+        if let Ok(id) = probe
             && let Some(entry) = self.lanes.enter_known(id)
         {
             return self.deallocate_in(entry, bound, address, bytes);
         }
-        self.deallocate_slowly(bound, standing, address, bytes)
+        self.deallocate_slowly(bound, probe, address, bytes)
     }
 
     /// `entry` is the lane of the freeing stream.
@@ -91,31 +94,54 @@ impl Core {
         address: usize,
         bytes: usize,
     ) -> Result<()> {
-        let timeline = entry.arena.timeline().clone();
-        let number = timeline.open();
-        if self.is_fence_due(&mut entry, footprint(bytes)) {
+        let (size, number) = (footprint(bytes), entry.arena.timeline().open());
+        let is_due = self.is_fence_due(&mut entry, size * PARKED_WEIGHT);
+        let queued =
+            Zone::of(size) == Zone::Small && self.try_enqueue(&entry, number, address, bytes);
+        let (slot, ticket) =
+            (entry.lane.slot, (!queued).then(|| entry.arena.timeline().ticket(number)));
+        if is_due {
             self.fence(entry, bound);
         } else {
             drop(entry);
         }
-        let (mut owner, node, ties) = self.retire(address, bytes)?;
-        match ties {
-            None => owner.arena.park_behind(node, &timeline, number, &self.counters.pending),
-            Some(ties) => {
-                self.park(owner, node, ties, |gate| gate.add_ticket(timeline.ticket(number)))
+        let Some(ticket) = ticket else { return Ok(()) };
+        match self.retire(address, bytes)? {
+            (mut owner, node, None) if Zone::of(size) == Zone::Small => {
+                self.counters.pending.add(size);
+                owner.arena.parking.enqueue(node, slot, &ticket.timeline, number);
+            }
+            (mut owner, node, None) => {
+                owner.arena.park(node, ticket.into(), &self.counters.pending)
+            }
+            (owner, node, Some(ties)) => {
+                self.park(owner, node, ties, |gate| gate.add_ticket(ticket))
             }
         }
         Ok(())
+    }
+
+    /// The short way to park a block of another lane. Two lanes are locked out of order, so it
+    /// gives up rather than wait.
+    #[inline(always)]
+    fn try_enqueue(&self, entry: &Entry<'_>, number: u64, address: usize, bytes: usize) -> bool {
+        let Some(mut owner) = self.lanes.try_enter_likely_owner(address) else { return false };
+        let Some(node) = owner.arena.heap.retire_plain(address, bytes) else { return false };
+        owner.lane.credit.earn(footprint(bytes), &self.counters.charged);
+        self.counters.pending.add(footprint(bytes));
+        owner.arena.parking.enqueue(node, entry.lane.slot, entry.arena.timeline(), number);
+        true
     }
 
     #[inline(never)]
     fn deallocate_slowly(
         &self,
         bound: &Bound,
-        standing: Option<Standing>,
+        probe: Probe,
         address: usize,
         bytes: usize,
     ) -> Result<()> {
+        let standing = Standing::of(probe).ok();
         if let Some(Standing::Ready(id)) = standing
             && let Ok(entry) = self.enter_stream(bound, id)
         {
@@ -194,7 +220,7 @@ impl Core {
         lane.enter().arena.park(node, gate, &self.counters.pending);
     }
 
-    fn timeline_of(&self, id: crate::driver::StreamId, context: Context) -> Option<Arc<Timeline>> {
+    fn timeline_of(&self, id: StreamId, context: Context) -> Option<Arc<Timeline>> {
         // The per-thread handle matches no stream in `timeline_by_handle`.
         let entry =
             self.lanes.enter(id, || Ok((Stream::PER_THREAD, context)), &self.counters.pending);

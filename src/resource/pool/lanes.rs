@@ -20,6 +20,7 @@ const ADDRESS_SHIFT: u32 = 21;
 #[repr(C, align(128))]
 pub struct Lane {
     pub credit: Credit,
+    pub slot: u8,
     pub arena: SpinLock<Arena>,
 }
 
@@ -30,8 +31,8 @@ pub struct Entry<'a> {
 }
 
 impl Lane {
-    fn new(arena: Arena) -> Box<Self> {
-        Box::new(Self { credit: Credit::default(), arena: SpinLock::new(arena) })
+    fn new(slot: u8, arena: Arena) -> Box<Self> {
+        Box::new(Self { credit: Credit::default(), slot, arena: SpinLock::new(arena) })
     }
 
     #[inline(always)]
@@ -52,18 +53,18 @@ pub struct Lanes {
     slots: [OnceLock<Box<Lane>>; SLOTS],
     /// Guesses, which are checked under the lane's lock.
     by_stream: [AtomicU8; STREAM_HINTS],
-    by_address: Box<[AtomicU8]>,
+    by_address: Box<[AtomicU8; ADDRESS_HINTS]>,
     registry: Mutex<Registry>,
 }
 
 impl Lanes {
     pub fn new(context: Context) -> Self {
         let slots = [const { OnceLock::new() }; SLOTS];
-        slots[0].get_or_init(|| Lane::new(Arena::new(None, Stream::NULL, context)));
+        slots[0].get_or_init(|| Lane::new(0, Arena::new(None, Stream::NULL, context)));
         Self {
             slots,
             by_stream: [const { AtomicU8::new(0) }; STREAM_HINTS],
-            by_address: (0..ADDRESS_HINTS).map(|_| AtomicU8::new(0)).collect(),
+            by_address: Box::new([const { AtomicU8::new(0) }; ADDRESS_HINTS]),
             registry: Mutex::default(),
         }
     }
@@ -118,7 +119,7 @@ impl Lanes {
                 Err(_) => self.silent_slot(&mut registry),
             }
         });
-        let make = || Lane::new(Arena::new(Some(id), handle, context));
+        let make = || Lane::new(slot, Arena::new(Some(id), handle, context));
         let mut entry = self.slots[usize::from(slot)].get_or_init(make).enter();
         if let Some(old) = entry.arena.tenant.filter(|&old| old != id) {
             registry.slots.remove(&old);
@@ -144,10 +145,22 @@ impl Lanes {
         registry.hand as u8
     }
 
+    #[inline(always)]
+    fn owner_hint(&self, address: usize) -> &AtomicU8 {
+        &self.by_address[(address >> ADDRESS_SHIFT) % ADDRESS_HINTS]
+    }
+
+    /// Locks the lane that probably has this address, unless that would mean waiting.
+    #[inline(always)]
+    pub fn try_enter_likely_owner(&self, address: usize) -> Option<Entry<'_>> {
+        let lane = self.lane(self.owner_hint(address).load(Relaxed))?;
+        Some(Entry { lane, arena: lane.arena.try_lock()? })
+    }
+
     /// Locks the lane in which this address is live. A live block never changes its lane.
     #[inline]
     pub fn enter_owner(&self, address: usize) -> Option<Entry<'_>> {
-        let hint = &self.by_address[(address >> ADDRESS_SHIFT) % ADDRESS_HINTS];
+        let hint = self.owner_hint(address);
         let owner = |slot| {
             Some(self.lane(slot)?.enter()).filter(|entry| entry.arena.heap.live(address).is_some())
         };

@@ -12,6 +12,7 @@ mod free;
 mod grow;
 mod lanes;
 mod mapped;
+mod parking;
 mod refill;
 mod share;
 mod slabs;

@@ -29,8 +29,8 @@ impl Core {
     pub(super) fn refresh(&self, backing: &Backing) {
         for lane in self.lanes.iter() {
             let arena = &mut *lane.arena.lock();
-            arena.heap.flush_recent();
             arena.collect(&self.counters.pending);
+            arena.heap.flush_recent();
             arena.debts.poll();
             let has_page =
                 |zone| arena.heap.free_blocks(zone, backing.smallest_page()).next().is_some();
@@ -47,7 +47,7 @@ impl Core {
             let arena = lane.arena.lock();
             tickets.add(arena.ledger.latest());
             tickets.add_all(&arena.debts);
-            tickets.add_all(&arena.parked_tickets());
+            tickets.add_all(&arena.parking.tickets());
         }
         if let Backing::Mapped(mapped) = backing {
             mapped.alias_tickets().for_each(|until| tickets.add_all(until));

@@ -1,0 +1,156 @@
+//! Freed blocks that their arena's stream may not use yet.
+
+use super::counters::Gauge;
+use crate::heap::{Heap, NodeId, fit, footprint};
+use crate::order::{Gate, Progress, Tickets, Timeline};
+use crate::size::Layout;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// Above this many queues, empty ones are dropped.
+const KEPT_QUEUES: usize = 64;
+
+/// Small blocks that one other stream has freed, with their fences' numbers, oldest first.
+/// This is the common case, and allocates nothing.
+struct Queue {
+    timeline: Arc<Timeline>,
+    blocks: VecDeque<(u64, NodeId)>,
+    latest: u64,
+}
+
+pub struct Parking {
+    queues: Vec<Queue>,
+    /// A guess at the queue of the stream in each lane.
+    by_lane: [u8; 256],
+    gated: Vec<(NodeId, Gate)>,
+}
+
+impl Default for Parking {
+    fn default() -> Self {
+        Self { queues: Vec::new(), by_lane: [0; 256], gated: Vec::new() }
+    }
+}
+
+impl Parking {
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.gated.is_empty()
+    }
+
+    pub fn park(&mut self, node: NodeId, gate: Gate) {
+        self.gated.push((node, gate));
+    }
+
+    /// Parks a block behind one fence of the stream in lane `slot`.
+    #[inline(always)]
+    pub fn enqueue(&mut self, node: NodeId, slot: u8, timeline: &Arc<Timeline>, number: u64) {
+        let guess = usize::from(self.by_lane[usize::from(slot)]);
+        let queue = match self.queues.get_mut(guess) {
+            Some(queue) if Arc::ptr_eq(&queue.timeline, timeline) => queue,
+            _ => self.find_queue(slot, timeline),
+        };
+        queue.latest = queue.latest.max(number);
+        queue.blocks.push_back((number, node));
+    }
+
+    #[cold]
+    fn find_queue(&mut self, slot: u8, timeline: &Arc<Timeline>) -> &mut Queue {
+        let found = self.queues.iter().position(|queue| Arc::ptr_eq(&queue.timeline, timeline));
+        let index = found.unwrap_or_else(|| {
+            self.queues.push(Queue {
+                timeline: timeline.clone(),
+                blocks: VecDeque::new(),
+                latest: 0,
+            });
+            self.queues.len() - 1
+        });
+        self.by_lane[usize::from(slot)] = index as u8;
+        &mut self.queues[index]
+    }
+
+    /// The fences that the blocks wait for, except those of blocks that a graph holds.
+    pub fn tickets(&self) -> Tickets {
+        let mut tickets = self.gate_tickets();
+        self.queues.iter().for_each(|queue| tickets.add(queue.timeline.ticket(queue.latest)));
+        tickets
+    }
+
+    fn gate_tickets(&self) -> Tickets {
+        let mut tickets = Tickets::default();
+        let gates = self.gated.iter().map(|(_, gate)| gate).filter(|gate| !gate.is_held_by_graph());
+        gates.for_each(|gate| tickets.add_all(&gate.tickets));
+        tickets
+    }
+
+    pub fn poll(&self) {
+        self.gate_tickets().poll();
+        self.queues
+            .iter()
+            .filter(|queue| !queue.blocks.is_empty())
+            .for_each(|queue| queue.timeline.poll());
+    }
+
+    pub fn graph_bytes(&self, heap: &Heap) -> usize {
+        let held = self.gated.iter().filter(|(_, gate)| gate.is_held_by_graph());
+        held.map(|&(node, _)| heap.range(node).len()).sum()
+    }
+
+    /// Frees the blocks that have come this far, and gives the fences among theirs that are pending.
+    pub fn release(&mut self, heap: &mut Heap, progress: Progress, pending: &Gauge) -> Tickets {
+        let (mut bytes, mut debts) = (0, Tickets::default());
+        let mut free = |node| {
+            let size = heap.range(node).len();
+            bytes += size;
+            if !heap.keep_recent(node, size, 0) {
+                heap.release(node, 0);
+            }
+        };
+        for (node, gate) in self.gated.extract_if(.., |(_, gate)| gate.progress() <= progress) {
+            debts.add_all(&gate.tickets);
+            free(node);
+        }
+        for Queue { timeline, blocks, .. } in &mut self.queues {
+            let mut latest = 0;
+            while let Some(&(number, node)) =
+                blocks.front().filter(|(number, _)| timeline.progress(*number) <= progress)
+            {
+                latest = latest.max(number);
+                blocks.pop_front();
+                free(node);
+            }
+            if timeline.progress(latest) != Progress::Complete {
+                debts.add(timeline.ticket(latest));
+            }
+        }
+        if self.queues.len() > KEPT_QUEUES {
+            self.queues.retain(|queue| !queue.blocks.is_empty());
+        }
+        pending.subtract(bytes);
+        debts
+    }
+
+    /// Makes a block from the shortest fitting run of gated blocks that their gates let through.
+    pub fn revive(
+        &mut self,
+        heap: &mut Heap,
+        layout: Layout,
+        admits: impl Fn(&Gate) -> bool,
+        pending: &Gauge,
+    ) -> Option<usize> {
+        let mut nodes: Vec<_> =
+            self.gated.iter().filter(|(_, gate)| admits(gate)).map(|&(node, _)| node).collect();
+        nodes.sort_unstable_by_key(|&node| heap.range(node).start);
+        let extent = |run: &[NodeId]| heap.range(run[0]).start..heap.range(run[run.len() - 1]).end;
+        let runs = nodes.chunk_by(|&a, &b| heap.adjoins(a, b));
+        let fitting = runs.filter_map(|run| Some((run, fit(&extent(run), layout)?)));
+        let (run, address) = fitting.min_by_key(|(run, _)| extent(run).len())?;
+
+        let whole = extent(run);
+        let gates = self.gated.extract_if(.., |(node, _)| whole.contains(&heap.range(*node).start));
+        let gate = gates.map(|(_, gate)| gate).reduce(Gate::merged)?;
+        run[1..].iter().for_each(|&node| heap.join_held(run[0], node));
+        pending.subtract(footprint(layout.bytes()));
+        let rest = heap.revive(run[0], address, layout.bytes());
+        self.gated.extend(rest.into_iter().map(|node| (node, gate.clone())));
+        Some(address)
+    }
+}
