@@ -60,10 +60,11 @@ impl LiveTable {
     }
 
     pub fn find(&self, nodes: &Nodes, address: usize) -> Option<NodeId> {
-        let chain = std::iter::successors(Some(self.buckets[self.bucket(address)]), |&id| {
-            Some(nodes[id].next)
-        });
-        chain.take_while(|&id| id != NodeId::NONE).find(|&id| nodes[id].address == address)
+        chain(nodes, self.buckets[self.bucket(address)]).find(|&id| nodes[id].address == address)
+    }
+
+    pub fn iter<'a>(&'a self, nodes: &'a Nodes) -> impl Iterator<Item = NodeId> + 'a {
+        self.buckets.iter().flat_map(move |&first| chain(nodes, first))
     }
 
     /// Removes the block at this address, and makes it held, if `accept` agrees.
@@ -92,4 +93,10 @@ impl LiveTable {
         self.count -= 1;
         Some(id)
     }
+}
+
+#[inline]
+fn chain(nodes: &Nodes, first: NodeId) -> impl Iterator<Item = NodeId> {
+    std::iter::successors(Some(first), |&id| Some(nodes[id].next))
+        .take_while(|&id| id != NodeId::NONE)
 }

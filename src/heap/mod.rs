@@ -143,6 +143,10 @@ impl Heap {
         Some(Live { node, bytes: self.nodes[node].bytes(), marked: self.nodes[node].is_marked() })
     }
 
+    pub fn live_blocks(&self) -> impl Iterator<Item = NodeId> {
+        self.live.iter(&self.nodes)
+    }
+
     pub fn live_count(&self) -> usize {
         self.live.len()
     }

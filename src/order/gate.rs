@@ -11,6 +11,8 @@ pub struct Ties {
     born_in: Option<Arc<Capture>>,
     graphs: Vec<Arc<Capture>>,
     declared: Vec<KeptStream>,
+    /// Work from the block's earlier life, which counts even if this life never uses the block.
+    pub earlier: Tickets,
 }
 
 fn add_graph(graphs: &mut Vec<Arc<Capture>>, graph: &Arc<Capture>) {
@@ -22,7 +24,7 @@ fn add_graph(graphs: &mut Vec<Arc<Capture>>, graph: &Arc<Capture>) {
 
 impl Ties {
     pub fn born_in(capture: &Arc<Capture>) -> Self {
-        Self { born_in: Some(capture.clone()), graphs: vec![capture.clone()], declared: Vec::new() }
+        Self { born_in: Some(capture.clone()), graphs: vec![capture.clone()], ..Self::default() }
     }
 
     /// Declares a stream that uses the block, and the capture that it is in.
@@ -42,7 +44,7 @@ impl Ties {
         timeline_of: impl Fn(StreamId, Context) -> Option<Arc<Timeline>>,
     ) -> Gate {
         let after = self.born_in.map(|capture| (capture, Vec::new()));
-        let mut gate = Gate { tickets: Tickets::default(), graphs: self.graphs, after };
+        let mut gate = Gate { tickets: self.earlier, graphs: self.graphs, after };
         for kept in &self.declared {
             let timeline = |id: Option<StreamId>| {
                 id.and_then(|id| timeline_of(id, kept.context))

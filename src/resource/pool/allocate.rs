@@ -206,10 +206,6 @@ impl Core {
     /// Changes what a live block is tied to.
     pub(super) fn tie(&self, address: usize, change: impl FnOnce(&mut Ties)) -> Result<()> {
         let mut entry = self.lanes.enter_owner(address).ok_or_else(|| not_live(address))?;
-        if let Some(live) = entry.arena.heap.live(address) {
-            entry.arena.heap.mark(live.node);
-            change(entry.arena.ties.entry(address).or_default());
-        }
-        Ok(())
+        entry.arena.ties_of(address).map(change).ok_or_else(|| not_live(address))
     }
 }

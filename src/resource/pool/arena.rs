@@ -82,14 +82,28 @@ impl Arena {
         }
     }
 
-    /// Makes a block from parked blocks that their gates let through.
+    /// Makes a block from parked blocks that their gates let through, and whose earlier lives in
+    /// this arena are over. It stays tied to those gates' fences.
     pub fn revive(
         &mut self,
         layout: Layout,
         admits: impl Fn(&Gate) -> bool,
         pending: &Gauge,
     ) -> Option<usize> {
-        self.parking.revive(&mut self.heap, layout, admits, pending)
+        let (completed, in_debt) =
+            (self.timeline().completed(), self.debts.progress() != Progress::Complete);
+        let admits = |gate: &Gate, stamp| {
+            stamp <= completed && (gate.tickets.is_empty() || !in_debt) && admits(gate)
+        };
+        let (address, gate) = self.parking.revive(&mut self.heap, layout, admits, pending)?;
+        self.ties_of(address)?.earlier = gate.tickets;
+        Some(address)
+    }
+
+    /// What a live block is tied to. Its free then leaves the common path.
+    pub fn ties_of(&mut self, address: usize) -> Option<&mut Ties> {
+        self.heap.mark(self.heap.live(address)?.node);
+        Some(self.ties.entry(address).or_default())
     }
 
     /// The stretches of a free block that have come this far, each with its fence's number.
@@ -130,6 +144,24 @@ impl Arena {
                 {
                     let held = self.heap.hold(node, part);
                     self.park(held, old.ticket(number).into(), pending);
+                }
+            }
+            for node in self
+                .heap
+                .live_blocks()
+                .filter(|&node| self.heap.stamp(node) > old.completed())
+                .collect::<Vec<_>>()
+            {
+                let range = self.heap.range(node);
+                let numbers = self
+                    .ledger
+                    .parts(range.clone(), self.heap.stamp(node))
+                    .into_iter()
+                    .map(|(_, number)| number);
+                if let Some(number) = numbers.max().filter(|&number| number > old.completed())
+                    && let Some(ties) = self.ties_of(range.start)
+                {
+                    ties.earlier.add(old.ticket(number));
                 }
             }
         }

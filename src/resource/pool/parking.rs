@@ -128,16 +128,17 @@ impl Parking {
         debts
     }
 
-    /// Makes a block from the shortest fitting run of gated blocks that their gates let through.
+    /// Makes a block from the shortest fitting run of gated blocks that `admits`, which is given
+    /// each one's gate and stamp. The gate of the whole run comes back with the address.
     pub fn revive(
         &mut self,
         heap: &mut Heap,
         layout: Layout,
-        admits: impl Fn(&Gate) -> bool,
+        admits: impl Fn(&Gate, u64) -> bool,
         pending: &Gauge,
-    ) -> Option<usize> {
-        let mut nodes: Vec<_> =
-            self.gated.iter().filter(|(_, gate)| admits(gate)).map(|&(node, _)| node).collect();
+    ) -> Option<(usize, Gate)> {
+        let admitted = self.gated.iter().filter(|(node, gate)| admits(gate, heap.stamp(*node)));
+        let mut nodes: Vec<_> = admitted.map(|&(node, _)| node).collect();
         nodes.sort_unstable_by_key(|&node| heap.range(node).start);
         let extent = |run: &[NodeId]| heap.range(run[0]).start..heap.range(run[run.len() - 1]).end;
         let runs = nodes.chunk_by(|&a, &b| heap.adjoins(a, b));
@@ -151,6 +152,6 @@ impl Parking {
         pending.subtract(footprint(layout.bytes()));
         let rest = heap.revive(run[0], address, layout.bytes());
         self.gated.extend(rest.into_iter().map(|node| (node, gate.clone())));
-        Some(address)
+        Some((address, gate))
     }
 }

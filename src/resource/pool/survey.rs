@@ -34,7 +34,7 @@ impl Core {
             arena.debts.poll();
             let has_page =
                 |zone| arena.heap.free_blocks(zone, backing.smallest_page()).next().is_some();
-            if Zone::BOTH.into_iter().any(has_page) {
+            if Zone::BOTH.into_iter().any(has_page) || !arena.parking.is_empty() {
                 arena.timeline().poll();
             }
         }
