@@ -580,7 +580,8 @@ weir_status weir_lock_adaptor_create(struct weir_resource_ref upstream,
  * It has the properties that both have, with the values that they agree on. If only one has a
  * device, that is the adaptor's, and a null stream is that device's for both. Resources of
  * different devices, or with no kind of access in common, are `WEIR_ERROR_INVALID_ARGUMENT`.
- * `primary` counts as the upstream for `weir_resource_get_upstream` and the pool functions.
+ * `primary` counts as the upstream for `weir_resource_get_upstream` and for a pool's statistics,
+ * trim and maximum size; peer access, extents and IPC handles cover the pools behind both.
  */
 weir_status weir_fallback_adaptor_create(struct weir_resource_ref primary,
                                          struct weir_resource_ref secondary,

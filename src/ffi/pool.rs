@@ -4,13 +4,19 @@ use super::convert::{RawRef, answer, answer_address, create_resource, fill, plac
 use super::driver_pool::IpcHandle;
 use super::pool_properties::or_default;
 use crate::driver::{Device, memory};
-use crate::error::{Error, Status, guard};
+use crate::error::{Error, Result, Status, guard};
 use crate::resource::AnyResource;
 use crate::resource::pool::{Pool, PoolStatistics};
 use crate::resource::pool_properties::{BackingCode, PoolProperties, checked_max_size};
 use std::ffi::{c_int, c_void};
 
 const POOL: &str = "a Weir pool, or an adaptor over one";
+
+/// For a call about memory that may lie behind either upstream of an adaptor.
+fn ask_each<T>(stack: RawRef, ask: impl Fn(&Pool) -> Result<T>) -> Result<T> {
+    let none = || Err(Error::InvalidArgument(format!("the resource is not {POOL}")));
+    Pool::ask_branches(stack.get()?, ask).unwrap_or_else(none)
+}
 
 /// Makes a stream-ordered pool of device memory. NULL properties are the defaults.
 ///
@@ -91,7 +97,10 @@ pub unsafe extern "C" fn weir_pool_set_max_size(pool: RawRef, bytes: usize) -> S
 /// `WEIR_ERROR_UNSUPPORTED` if the two devices cannot be peers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_enable_peer_access(pool: RawRef, device: c_int) -> Status {
-    guard(|| pool.find::<Pool>(POOL)?.enable_peer_access(Device::new(device)?))
+    guard(|| {
+        ask_each(pool, |_| Ok(()))?;
+        Pool::open_branches(pool.get()?, Device::new(device)?)
+    })
 }
 
 /// Gives the physical piece, a page or a slab, that contains `ptr`. A block on mapped pages may
@@ -105,7 +114,7 @@ pub unsafe extern "C" fn weir_pool_get_extent(
 ) -> Status {
     answer_address(base, || {
         let bytes = place(bytes, "bytes")?;
-        let extent = pool.find::<Pool>(POOL)?.extent(ptr.addr())?;
+        let extent = ask_each(pool, |pool| pool.extent(ptr.addr()))?;
         bytes.write(extent.len());
         Ok(extent.start)
     })
@@ -119,7 +128,7 @@ pub unsafe extern "C" fn weir_pool_get_ipc_handle(
     ptr: *const c_void,
     out: *mut IpcHandle,
 ) -> Status {
-    fill(out, || pool.find::<Pool>(POOL)?.export_block(ptr.addr()).map(IpcHandle::from))
+    fill(out, || ask_each(pool, |pool| pool.export_block(ptr.addr())).map(IpcHandle::from))
 }
 
 /// Opens another process's block for `device`. Close it before that process frees it.

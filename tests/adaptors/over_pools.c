@@ -71,6 +71,26 @@ static void a_pool_that_falls_back_to_pinned_memory_claims_only_what_both_offer(
   weir_any_resource_release(pool);
 }
 
+static void a_block_of_either_pool_has_an_extent_and_an_ipc_handle(void) {
+  weir_any_resource *device = NULL, *pools[2], *adaptor = NULL;
+  CHECK_OK(weir_device_resource_create(0, &device));
+  for (int i = 0; i < 2; ++i) CHECK_OK(weir_slab_pool_create(ref_of(device), NULL, &pools[i]));
+  CHECK_OK(weir_routing_adaptor_create(ref_of(pools[0]), ref_of(pools[1]), KIB, &adaptor));
+  for (size_t bytes = KIB; bytes <= MIB; bytes *= KIB) {
+    weir_ipc_handle handle = {.struct_size = sizeof handle};
+    void *block = take(adaptor, bytes), *base = NULL;
+    size_t extent = 0;
+    CHECK_OK(weir_pool_get_extent(ref_of(adaptor), block, &base, &extent));
+    CHECK((uintptr_t)block - (uintptr_t)base < extent);
+    CHECK_OK(weir_pool_get_ipc_handle(ref_of(adaptor), block, &handle));
+    CHECK_EQUAL(handle.bytes, bytes);
+    give(adaptor, block, bytes);
+  }
+  weir_any_resource_release(adaptor);
+  for (int i = 0; i < 2; ++i) weir_any_resource_release(pools[i]);
+  weir_any_resource_release(device);
+}
+
 int main(void) {
   skip_without_driver();
   weir_any_resource* pool = pool_of(WEIR_UNLIMITED);
@@ -84,5 +104,6 @@ int main(void) {
   weir_any_resource_release(pool);
   RUN(a_callback_frees_into_the_pool_that_failed_to_grow());
   RUN(a_pool_that_falls_back_to_pinned_memory_claims_only_what_both_offer());
+  RUN(a_block_of_either_pool_has_an_extent_and_an_ipc_handle());
   return 0;
 }

@@ -92,6 +92,28 @@ static void a_null_stream_is_the_one_devices_for_both_upstreams(void) {
   weir_any_resource_release(pool);
 }
 
+static void peer_access_covers_both_upstreams(void) {
+  weir_any_resource *small = pool_of(WEIR_UNLIMITED), *large = pool_of(WEIR_UNLIMITED),
+                    *adaptor = NULL;
+  CHECK_OK(weir_routing_adaptor_create(ref_of(small), ref_of(large), KIB, &adaptor));
+  CHECK_OK(weir_pool_enable_peer_access(ref_of(adaptor), 1));
+  void *module = NULL, **fill = &kit_shared()->kernels[KIT_FILL], *fill_on_device_0 = *fill;
+  enter_device(1);
+  KIT_CALL(cuModuleLoadData, (void**, const void*), (&module, kit_ptx));
+  KIT_CALL(cuModuleGetFunction, (void**, void*, const char*), (fill, module, "weir_fill"));
+  for (size_t bytes = KIB; bytes <= MIB; bytes *= KIB) {
+    void* block = take(adaptor, bytes);
+    kit_fill(NULL, block, bytes, 1, 0);
+    kit_synchronize(NULL);
+    give(adaptor, block, bytes);
+  }
+  *fill = fill_on_device_0;
+  enter_device(0);
+  weir_any_resource_release(adaptor);
+  weir_any_resource_release(small);
+  weir_any_resource_release(large);
+}
+
 static void upstreams_of_different_devices_are_refused(void) {
   weir_any_resource *devices[2], *adaptor = NULL;
   for (int i = 0; i < 2; ++i) CHECK_OK(weir_device_resource_create(i, &devices[i]));
@@ -116,6 +138,7 @@ int main(void) {
     return 0;
   }
   RUN(a_null_stream_is_the_one_devices_for_both_upstreams());
+  RUN(peer_access_covers_both_upstreams());
   RUN(upstreams_of_different_devices_are_refused());
   return 0;
 }

@@ -2,6 +2,7 @@
 
 mod alignment;
 mod blocks;
+mod branches;
 mod failure_callback;
 mod fallback;
 mod forward;
@@ -18,6 +19,7 @@ mod stream_ordered;
 mod tracking;
 
 pub use alignment::MinimumAlignment;
+pub use branches::branches;
 pub use failure_callback::{Failure, FailureCallback};
 pub use fallback::Fallback;
 pub use limit::Limit;

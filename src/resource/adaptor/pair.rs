@@ -83,6 +83,10 @@ impl<R: Rule> Pair<R> {
         Ok(Self { rule, first, second, of_second: Blocks::new(), home, stream_ordered })
     }
 
+    pub(super) fn second_upstream(&self) -> ResourceRef<'_> {
+        self.second.resource.as_ref()
+    }
+
     pub(super) fn allocate_first(&self, call: Call, layout: Layout) -> Result<usize> {
         self.first.allocate(call, layout)
     }

@@ -4,9 +4,12 @@ use super::Pool;
 use super::backing::Backing;
 use crate::driver::{Device, memory};
 use crate::error::{Error, Result};
-use crate::resource::Resource;
-use crate::resource::property::{WEIR_PROPERTY_IPC, WEIR_PROPERTY_PEER_ACCESS};
+use crate::resource::adaptor::branches;
+use crate::resource::property::{
+    WEIR_PROPERTY_HOST_ACCESSIBLE, WEIR_PROPERTY_IPC, WEIR_PROPERTY_PEER_ACCESS,
+};
 use crate::resource::source::{Direct, SharedBlock, not_live};
+use crate::resource::{Resource, ResourceRef};
 use std::ops::Range;
 
 impl Pool {
@@ -32,10 +35,7 @@ impl Pool {
             return mapped.add_peer(peer);
         }
         match self.upstream().filter(|upstream| upstream.has(WEIR_PROPERTY_PEER_ACCESS)) {
-            Some(upstream) => upstream.find::<Self>().map_or_else(
-                || peer.enable_access_to(home.device),
-                |pool| pool.enable_peer_access(peer),
-            ),
+            Some(upstream) => Self::open_branches(upstream, peer),
             None => unsupported("the pool's upstream does not offer peer access".into()),
         }
     }
@@ -45,11 +45,8 @@ impl Pool {
         let piece = self.0.supply.lock().backing.piece_at(address);
         let piece = piece
             .ok_or_else(|| Error::InvalidArgument(format!("{address:#x} is not in this pool")))?;
-        match self
-            .upstream()
-            .and_then(|upstream| upstream.find::<Self>())
-            .and_then(|pool| pool.extent(address).ok())
-        {
+        let below = |upstream| Self::ask_branches(upstream, |pool| pool.extent(address))?.ok();
+        match self.upstream().and_then(below) {
             Some(below) => Ok(piece.start.max(below.start)..piece.end.min(below.end)),
             None => Ok(piece),
         }
@@ -75,11 +72,41 @@ impl Pool {
         let upstream = self.upstream().filter(|upstream| upstream.has(WEIR_PROPERTY_IPC));
         let upstream = upstream.ok_or_else(|| Error::Unsupported(cause.into()))?;
         let slab = self.0.supply.lock().backing.segment_of(address);
-        match (upstream.find::<Self>(), upstream.find::<Direct>()) {
-            (Some(pool), _) => pool.allocation_at(address),
-            (None, direct) => {
-                Ok(direct.and_then(|direct| direct.base_of(slab).ok()).unwrap_or(slab))
+        let base_in = |branch: ResourceRef<'_>| match branch.downcast::<Self>() {
+            Some(pool) => pool.extent(address).ok().map(|_| pool.allocation_at(address)),
+            None => branch.downcast::<Direct>()?.base_of(slab).ok().map(Ok),
+        };
+        branches::<Self>(upstream).into_iter().find_map(base_in).unwrap_or(Ok(slab))
+    }
+
+    /// Lets a peer reach the memory of every upstream in a stack.
+    pub fn open_branches(stack: ResourceRef<'_>, peer: Device) -> Result<()> {
+        branches::<Self>(stack).into_iter().try_for_each(|branch| {
+            match (branch.downcast::<Self>(), branch.home()?) {
+                // Beside device memory, this is pinned or managed, and every device reaches it.
+                _ if branch.has(WEIR_PROPERTY_HOST_ACCESSIBLE)
+                    && !stack.has(WEIR_PROPERTY_HOST_ACCESSIBLE) =>
+                {
+                    Ok(())
+                }
+                (Some(pool), _) => pool.enable_peer_access(peer),
+                (None, Some(home)) if home.device == peer => Ok(()),
+                (None, Some(home)) if branch.has(WEIR_PROPERTY_PEER_ACCESS) => {
+                    peer.enable_access_to(home.device)
+                }
+                (None, _) => {
+                    Err(Error::Unsupported("an upstream does not offer peer access".into()))
+                }
             }
-        }
+        })
+    }
+
+    /// The first answer from a stack's pools, or else the last refusal. `None`: it has no pool.
+    pub fn ask_branches<T>(
+        stack: ResourceRef<'_>,
+        ask: impl Fn(&Self) -> Result<T>,
+    ) -> Option<Result<T>> {
+        let pools = branches::<Self>(stack).into_iter().filter_map(ResourceRef::downcast);
+        pools.map(ask).reduce(Result::or)
     }
 }
