@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 /// Left free on the card, for the driver and other libraries, while idle pages can move instead.
 const HEADROOM: usize = 64 * MIB;
 /// A zone of small blocks grows by the smallest pages until it has this much.
-const SMALL_START: usize = 16 * MIB;
+const SMALL_START: usize = 64 * MIB;
 
 /// How a site is chosen. Each is tried if the one before it comes to nothing.
 #[derive(Clone, Copy, PartialEq)]
