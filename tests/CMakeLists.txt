@@ -42,6 +42,8 @@ function(weir_add_test name needs)
 endfunction()
 
 add_subdirectory(adaptors)
+add_subdirectory(budget)
+add_subdirectory(buffers)
 add_subdirectory(c)
 if(WEIR_TEST_CUDA)
   add_subdirectory(cuda)

@@ -1,6 +1,6 @@
 //! When to spill, and how much.
 
-use super::{BufferResource, MemoryType, Reservation};
+use super::{BufferResource, MemoryType, Reservation, dying};
 use crate::error::{Error, Result};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -63,6 +63,9 @@ impl BufferResource {
         for retry in 0..MOST_RETRIES {
             // Even if this pass frees nothing, it may have waited for another thread's.
             let freed = self.spill(bytes.saturating_mul(1 << retry));
+            if self.owner.strong_count() == 0 {
+                return Err(dying());
+            }
             match attempt() {
                 Err(again) if again.is_out_of_memory() && freed > 0 => error = again,
                 result => return result,

@@ -176,24 +176,18 @@ impl BufferResource {
     ) -> Result<Block> {
         let (kind, layout) = (room.kind(), Layout::new(block.size, block.layout.alignment())?);
         let (source, target) = (self.resource(block.kind)?, self.resource(kind)?);
-        let address = stream.within(|| room.allocate(stream.stream(), layout))?;
-        let copy = || {
+        let copy_to = |address| {
             block.precede(stream)?;
             if block.size > 0 {
-                carrier(&self.statistics, block.kind, kind)(
-                    Some(stream),
-                    address,
-                    block.address,
-                    block.size,
-                )?;
+                let carry = carrier(&self.statistics, block.kind, kind);
+                carry(Some(stream), address, block.address, block.size)?;
             }
             let fence = Fence::after(stream)?;
             source.deallocate(stream.stream(), block.address, block.layout)?;
             Ok(Block { kind, address, layout, size: block.size, fences: vec![fence] })
         };
-        stream.within(|| {
-            copy().inspect_err(|_| drop(target.deallocate(stream.stream(), address, layout)))
-        })
+        let address = room.allocate(stream.stream(), layout)?;
+        copy_to(address).inspect_err(|_| drop(target.deallocate(stream.stream(), address, layout)))
     }
 
     /// Moves a block that was taken for spilling to pinned memory, or failing that to host memory.

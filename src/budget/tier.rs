@@ -1,7 +1,7 @@
 //! A BufferResource's device, pinned and host resources.
 
 use super::account::Account;
-use super::{BufferResource, MemoryType, Statistics};
+use super::{BufferResource, MemoryType, Statistics, dying};
 use crate::driver::{Stream, life};
 use crate::error::Result;
 use crate::resource::source::Direct;
@@ -46,12 +46,15 @@ impl Tier {
         };
         let (kind, bytes) = (self.account.kind, layout.bytes());
         let start = self.statistics.is_enabled().then(Instant::now);
-        let address = attempt().or_else(|error| match self.whole.upgrade() {
-            Some(whole) if kind == MemoryType::Device && error.is_out_of_memory() => {
-                whole.spill_and_retry(bytes, error, &attempt)
+        // A spill function may release the last owner, and this object must outlast the call.
+        let mut held = None;
+        let address = match attempt() {
+            Err(error) if kind == MemoryType::Device && error.is_out_of_memory() => {
+                let whole = held.insert(self.whole.upgrade().ok_or_else(dying)?);
+                whole.spill_and_retry(bytes, error, &attempt)?
             }
-            _ => Err(error),
-        })?;
+            result => result?,
+        };
         self.account.charge(address, bytes, reserved);
         if kind == MemoryType::Host
             && let Some(host) = upstream.downcast::<Direct>()

@@ -106,8 +106,10 @@ impl Buffer {
             stream.synchronize()?;
         }
         let mut usage = source.usage.lock();
-        if followed {
-            usage.read = Mark::after(behind.as_ref());
+        match behind.filter(|_| followed) {
+            Some(behind) if behind.is(&stream) => usage.read = self.usage.get_mut().write.clone(),
+            Some(behind) => usage.read = Mark::after(Some(&behind)),
+            None => {}
         }
         usage.add_graph(graph);
         Ok(())

@@ -7,7 +7,7 @@
  *   pinned_memory   none    limit on pinned and registered bytes
  *   address_space   none    limit on reserved addresses
  *   driver_version  13000   from the environment, an older version also removes the newer calls
- *   vmm, memory_pools, peer_access, rdma
+ *   vmm, memory_pools, peer_access, rdma, host_register
  *                   1       whether the devices support these
  *   stub            0       every call fails like a toolkit's stub library
  *   sticky_error    0       every call returns this code, as after a lost context

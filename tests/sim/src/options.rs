@@ -37,6 +37,7 @@ settings! {
     MEMORY_POOLS = 1,
     PEER_ACCESS = 1,
     RDMA = 1,
+    HOST_REGISTER = 1,
     STUB = 0,
     STICKY_ERROR = 0,
     BACKGROUND = 1,

@@ -28,14 +28,15 @@ fn attribute(attribute: i32, device: usize) -> Result<i32> {
     let last_known = if options::DRIVER_VERSION.get() < 12020 { 129 } else { 147 };
     require((1..=last_known).contains(&attribute), status::INVALID_VALUE)?;
     Ok(match attribute {
-        1 => 1024,                                      // threads per block
-        10 => 32,                                       // warp size
-        16 => 132,                                      // multiprocessors
-        33 => device as i32 + 1,                        // PCI bus
-        75 => 9,                                        // compute capability, major
-        19 | 31 | 41 | 83 | 89 | 91 | 99 => 1,          // host mapping, unified and managed memory
-        102 | 103 => options::VMM.on().into(),          // virtual memory and its file descriptors
-        110 | 116 | 124 => options::RDMA.on().into(),   // GPUDirect RDMA and dma-buf
+        1 => 1024,                        // threads per block
+        10 => 32,                         // warp size
+        16 => 132,                        // multiprocessors
+        33 => device as i32 + 1,          // PCI bus
+        75 => 9,                          // compute capability, major
+        19 | 31 | 41 | 83 | 89 | 91 => 1, // host mapping, unified and managed memory
+        99 => options::HOST_REGISTER.on().into(),
+        102 | 103 => options::VMM.on().into(), // virtual memory and its file descriptors
+        110 | 116 | 124 => options::RDMA.on().into(), // GPUDirect RDMA and dma-buf
         115 | 119 => options::MEMORY_POOLS.on().into(), // pools and their file descriptors
         _ => 0,
     })
