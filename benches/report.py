@@ -76,6 +76,17 @@ def judge_memory(case: str, weir: Figures, _peers: Row) -> dict[str, str]:
     return columns
 
 
+def judge_spill(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    out, back = weir["plain_from_device_gb_s"], weir["plain_to_device_gb_s"]
+    shares = weir["spill_gb_s"] / out, weir["restore_gb_s"] / back
+    return {
+        "plain copies": f"{out:.1f} / {back:.1f}",
+        "of their bandwidth": "{:.0%} / {:.0%}".format(*shares),
+        "target": verdict(f"{BANDWIDTH_TARGET:.0%}", min(shares) >= BANDWIDTH_TARGET),
+        "first spill": f"{weir['first_spill_gb_s']:.1f}",
+    }
+
+
 def judge_moved(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
     return {"target": verdict(f"{MOVED_LIMIT}", weir["finished"])}
 
@@ -104,6 +115,10 @@ def judge_pinned(_case: str, weir: Figures, peers: Row) -> dict[str, str]:
 
 def held_cell(result: Figures) -> str:
     return f"{result['peak_held_bytes'] / MIB:,.0f} / {result['live_bytes'] / MIB:,.0f}"
+
+
+def spill_cell(result: Figures) -> str:
+    return "{spill_gb_s:.1f} / {restore_gb_s:.1f}".format_map(result)
 
 
 def memory_cell(result: Figures) -> str:
@@ -177,6 +192,7 @@ TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
         judge_checkerboard,
     ),
     ("pinned", "Pinned growth, and GB/s to / from the device", pinned_cell, judge_pinned),
+    ("spill", "GB/s spilled to pinned memory / restored", spill_cell, judge_spill),
 ]
 
 

@@ -161,6 +161,14 @@ def pinned(subject: Subject) -> Cases:
         yield f"{subject.pinned_bytes // MIB}MiB", partial(subject.measure, "pinned", **values)
 
 
+def spill(subject: Subject) -> Cases:
+    total = min(subject.pinned_bytes, GIB)
+    if subject.name == "weir":
+        for each in (size for size in (MIB, 16 * MIB, 256 * MIB) if size <= total):
+            case = partial(subject.measure, "spill", bytes=total, each=each)
+            yield f"{each // MIB}MiB-buffers", case
+
+
 SECTIONS = {
     "speed": speed,
     "adaptors": adaptors,
@@ -169,6 +177,7 @@ SECTIONS = {
     "moved": moved,
     "checkerboard": checkerboard,
     "pinned": pinned,
+    "spill": spill,
 }
 
 

@@ -44,7 +44,8 @@ Figures measure(const std::string& line) {
       {"speed", measure_speed},
       {"replay", measure_replay},
       {"checkerboard", measure_checkerboard},
-      {"pinned", measure_pinned}};
+      {"pinned", measure_pinned},
+      {"spill", measure_spill}};
   std::istringstream words(line);
   std::string name;
   words >> name;

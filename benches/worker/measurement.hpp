@@ -39,5 +39,6 @@ Figures measure_speed(const Request& request);
 Figures measure_replay(const Request& request);
 Figures measure_checkerboard(const Request& request);
 Figures measure_pinned(const Request& request);
+Figures measure_spill(const Request& request);
 
 }  // namespace bench
