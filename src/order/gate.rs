@@ -7,8 +7,8 @@ use std::sync::Arc;
 /// What a live block is tied to, besides the stream on which it will be freed.
 #[derive(Clone, Default)]
 pub struct Ties {
-    /// The capture in which the block was allocated.
-    born_in: Option<Arc<Capture>>,
+    /// The capture in which the block was allocated, and the nodes that its earlier lives there precede.
+    born_in: Option<(Arc<Capture>, Vec<GraphNode>)>,
     graphs: Vec<Arc<Capture>>,
     declared: Vec<KeptStream>,
     /// Work from the block's earlier life, which counts even if this life never uses the block.
@@ -23,8 +23,9 @@ fn add_graph(graphs: &mut Vec<Arc<Capture>>, graph: &Arc<Capture>) {
 }
 
 impl Ties {
-    pub fn born_in(capture: &Arc<Capture>) -> Self {
-        Self { born_in: Some(capture.clone()), graphs: vec![capture.clone()], ..Self::default() }
+    pub fn born_at(Position { capture, frontier, .. }: &Position) -> Self {
+        let born_in = Some((capture.clone(), frontier.clone()));
+        Self { born_in, graphs: vec![capture.clone()], ..Self::default() }
     }
 
     /// Declares a stream that uses the block, and the capture that it is in.
@@ -43,8 +44,7 @@ impl Ties {
         self,
         timeline_of: impl Fn(StreamId, Context) -> Option<Arc<Timeline>>,
     ) -> Gate {
-        let after = self.born_in.map(|capture| (capture, Vec::new()));
-        let mut gate = Gate { tickets: self.earlier, graphs: self.graphs, after };
+        let mut gate = Gate { tickets: self.earlier, graphs: self.graphs, after: self.born_in };
         for kept in &self.declared {
             let timeline = |id: Option<StreamId>| {
                 id.and_then(|id| timeline_of(id, kept.context))

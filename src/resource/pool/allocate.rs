@@ -100,7 +100,7 @@ impl Core {
             Some(self.count(entry, layout, address))
         });
         let address = reused.map_or_else(|| self.serve(Request { layout, stream: None }), Ok)?;
-        self.tie(address, |ties| *ties = Ties::born_in(&position.capture))?;
+        self.tie(address, |ties| *ties = Ties::born_at(position))?;
         Ok(address)
     }
 

@@ -134,6 +134,7 @@ impl Arena {
         self.collect(pending);
         self.heap.flush_recent();
         if self.ledger.latest().progress() != Progress::Complete {
+            self.parking.keep_stamps(&self.heap, &old);
             let free = Zone::BOTH.into_iter().flat_map(|zone| self.heap.free_blocks(zone, UNIT));
             for node in
                 free.filter(|&node| self.heap.stamp(node) > old.completed()).collect::<Vec<_>>()

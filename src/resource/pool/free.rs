@@ -214,10 +214,16 @@ impl Core {
     /// enter other lanes, so the owner is unlocked meanwhile.
     fn park(&self, owner: Entry<'_>, node: NodeId, ties: Ties, finish: impl FnOnce(&mut Gate)) {
         let lane = owner.lane;
+        let earlier = owner.arena.timeline().ticket(owner.arena.heap.stamp(node));
         drop(owner);
         let mut gate = ties.into_gate(|id, context| self.timeline_of(id, context));
         finish(&mut gate);
-        lane.enter().arena.park(node, gate, &self.counters.pending);
+        let arena = &mut lane.enter().arena;
+        // The stamp means nothing if the arena has changed hands meanwhile.
+        if !earlier.is_on(arena.timeline()) {
+            gate.tickets.add(earlier);
+        }
+        arena.park(node, gate, &self.counters.pending);
     }
 
     fn timeline_of(&self, id: StreamId, context: Context) -> Option<Arc<Timeline>> {

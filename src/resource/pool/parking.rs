@@ -67,6 +67,22 @@ impl Parking {
         &mut self.queues[index]
     }
 
+    /// The blocks' stamps are about to lose their meaning on `old`, so those that count become tickets.
+    pub fn keep_stamps(&mut self, heap: &Heap, old: &Arc<Timeline>) {
+        for Queue { timeline, blocks, .. } in &mut self.queues {
+            blocks.retain(|&(number, node)| {
+                let counts = heap.stamp(node) > old.completed();
+                if counts {
+                    self.gated.push((node, timeline.ticket(number).into()));
+                }
+                !counts
+            });
+        }
+        for (node, gate) in &mut self.gated {
+            gate.tickets.add(old.ticket(heap.stamp(*node)));
+        }
+    }
+
     /// The fences that the blocks wait for, except those of blocks that a graph holds.
     pub fn tickets(&self) -> Tickets {
         let mut tickets = self.gate_tickets();

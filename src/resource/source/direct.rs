@@ -209,7 +209,7 @@ impl Resource for Direct {
         let bound = if life::is_running() { Bound::at(stream, self.home.as_ref())? } else { None };
         let ties = match bound {
             Some(bound) if bound.standing()? == Standing::Capturing => {
-                Ties::born_in(&Position::of(&bound)?.capture)
+                Ties::born_at(&Position::of(&bound)?)
             }
             _ => Ties::default(),
         };

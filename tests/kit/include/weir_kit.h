@@ -1,5 +1,5 @@
-/* Streams, kernels, gates and captures for C and C++ tests. It needs no CUDA header, and works alike
- * on a GPU and under scripts/simulate. Link with -ldl. A failed driver call ends the test. */
+/* Streams, kernels, gates and captures for C and C++ tests. It needs no CUDA header, and works
+ * alike on a GPU and under scripts/simulate. Link with -ldl. A failed driver call ends the test. */
 #ifndef WEIR_KIT_H
 #define WEIR_KIT_H
 
@@ -15,21 +15,22 @@
 #define KIT_SKIPPED 77
 
 #define KIT_REQUIRE(condition) \
-  ((condition) ? (void)0       \
-               : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), exit(1)))
+  ((condition)                 \
+       ? (void)0               \
+       : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), exit(1)))
 
 /* Calls a driver function that must succeed: KIT_CALL(cuInit, (unsigned), (0)). */
-#define KIT_CALL(name, parameters, arguments)                                    \
-  do {                                                                           \
-    int(*kit_function) parameters;                                               \
-    void* kit_address = kit_symbol(#name);                                       \
-    int kit_code;                                                                \
-    KIT_REQUIRE(kit_address != NULL);                                            \
-    memcpy(&kit_function, &kit_address, sizeof kit_address);                     \
-    if ((kit_code = kit_function arguments) != 0) {                              \
+#define KIT_CALL(name, parameters, arguments)                                      \
+  do {                                                                             \
+    int(*kit_function) parameters;                                                 \
+    void* kit_address = kit_symbol(#name);                                         \
+    int kit_code;                                                                  \
+    KIT_REQUIRE(kit_address != NULL);                                              \
+    memcpy(&kit_function, &kit_address, sizeof kit_address);                       \
+    if ((kit_code = kit_function arguments) != 0) {                                \
       fprintf(stderr, "%s:%d: %s gave %d\n", __FILE__, __LINE__, #name, kit_code); \
-      exit(1);                                                                   \
-    }                                                                            \
+      exit(1);                                                                     \
+    }                                                                              \
   } while (0)
 
 typedef struct CUstream_st* kit_stream;
@@ -82,7 +83,8 @@ static inline void kit_init(void) {
   if (kit->words) return;
   KIT_CALL(cuModuleLoadData, (void**, const void*), (&module, kit_ptx));
   for (i = 0; i < KIT_KERNELS; ++i) {
-    KIT_CALL(cuModuleGetFunction, (void**, void*, const char*), (&kit->kernels[i], module, names[i]));
+    KIT_CALL(cuModuleGetFunction, (void**, void*, const char*),
+             (&kit->kernels[i], module, names[i]));
   }
   KIT_CALL(cuMemHostAlloc, (uint32_t**, size_t, unsigned), (&kit->words, bytes, 3));
   memset(kit->words, 0, bytes);
@@ -118,21 +120,24 @@ static inline void kit_copy(kit_stream stream, void* to, const void* from, size_
 
 static inline void kit_launch(int kernel, kit_stream stream, void** parameters) {
   const unsigned blocks = kernel <= KIT_CHECK ? 16 : 1, threads = kernel <= KIT_CHECK ? 256 : 1;
-  KIT_CALL(cuLaunchKernel,
-           (void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, kit_stream,
-            void**, void**),
-           (kit_shared()->kernels[kernel], blocks, 1, 1, threads, 1, 1, 0, stream, parameters, NULL));
+  KIT_CALL(
+      cuLaunchKernel,
+      (void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, kit_stream,
+       void**, void**),
+      (kit_shared()->kernels[kernel], blocks, 1, 1, threads, 1, 1, 0, stream, parameters, NULL));
 }
 
 /* Queues a kernel that idles for `delay_ms`, then writes a pattern over whole 32-bit words. */
-static inline void kit_fill(kit_stream stream, void* data, size_t bytes, uint32_t seed, unsigned delay_ms) {
+static inline void kit_fill(kit_stream stream, void* data, size_t bytes, uint32_t seed,
+                            unsigned delay_ms) {
   uint64_t words = bytes / 4, delay = delay_ms * UINT64_C(1000000);
   void* parameters[] = {&data, &words, &seed, &delay};
   kit_launch(KIT_FILL, stream, parameters);
 }
 
 /* Queues a kernel that idles for `delay_ms`, then counts the words that differ from the pattern. */
-static inline void kit_check(kit_stream stream, const void* data, size_t bytes, uint32_t seed, unsigned delay_ms) {
+static inline void kit_check(kit_stream stream, const void* data, size_t bytes, uint32_t seed,
+                             unsigned delay_ms) {
   uint64_t words = bytes / 4, delay = delay_ms * UINT64_C(1000000);
   void* parameters[] = {&data, &words, &seed, &delay, &kit_shared()->words};
   kit_launch(KIT_CHECK, stream, parameters);

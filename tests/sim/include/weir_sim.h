@@ -12,8 +12,9 @@
  *   stub            0       every call fails like a toolkit's stub library
  *   sticky_error    0       every call returns this code, as after a lost context
  *   background      1       work runs by itself within about a millisecond; with 0, only when it is
- *                           waited for, queried twice or followed by a callback, which is repeatable
- *   strict_exit     0       a call during exit, or in a forked child, is a fault and not only an error
+ *                           waited for, queried twice or followed by a callback
+ *   kernel_data     1       with 0, kernels are checked for order but touch no bytes, which is fast
+ *   strict_exit     0       a call during exit, or in a forked child, is also a fault
  *   expect_faults   0       faults are counted but do not fail the process
  *   trace           0       print every call and its result on standard error
  *
@@ -47,14 +48,14 @@ uint64_t weir_sim_calls(const char* function);
 void weir_sim_fail(const char* function, uint64_t skip, uint64_t count, int code);
 void weir_sim_stop_failing(void);
 
-/* Keeps a stream busy until the result is released. A hold of a minute is reported as a deadlock. */
+/* Keeps a stream busy until the result is released. A hold of a minute is a fault. */
 uint64_t weir_sim_hold(void* stream);
 void weir_sim_release(uint64_t hold);
 
 /* Runs all work that can run. The host learns nothing from it, so it orders nothing. */
 void weir_sim_run(void);
 
-/* Declares that the CPU reads or writes memory now: a fault if unfinished work clashes with that. */
+/* Declares that the CPU reads or writes memory now: a fault if unfinished work clashes. */
 void weir_sim_host_access(const void* address, size_t bytes, int write);
 
 void weir_sim_last_fault(char* buffer, size_t capacity);

@@ -52,7 +52,8 @@ pub struct In<T>(*const T);
 
 impl<T: Copy> In<T> {
     pub fn get(&self) -> Result<T> {
-        Ok(self.array(1)?[0])
+        status::require(!self.0.is_null(), status::INVALID_VALUE)?;
+        Ok(unsafe { self.0.read_unaligned() })
     }
 
     pub fn array(&self, count: usize) -> Result<&[T]> {

@@ -222,6 +222,7 @@ impl Sim {
         }
         let word = |address: usize| unsafe { AtomicU32::from_ptr(address as *mut u32) };
         match work.action {
+            Action::Fill { .. } | Action::Check { .. } if !crate::options::KERNEL_DATA.on() => {}
             Action::Set { to, bytes, value } => unsafe {
                 if value == value.rotate_left(8) {
                     (to as *mut u8).write_bytes(value as u8, bytes);

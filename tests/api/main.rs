@@ -1,0 +1,23 @@
+//! Weir through its C ABI, on the simulated driver or a GPU. `docs/testing.md` gives the layout.
+#![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
+
+#[macro_use]
+mod handle;
+
+mod capacity;
+mod catalogue;
+mod contract;
+mod current;
+mod devices;
+mod footprint;
+mod graphs;
+mod mock;
+mod model;
+mod pinned;
+mod pool_properties;
+mod properties;
+mod remapping;
+mod sharing;
+mod streams;
+mod stress;
+mod user;
