@@ -6,19 +6,20 @@ import os
 import shlex
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from report import render
-from sections import MIB, SECTIONS, Subject, cases
+from schedule import in_turns, once
+from sections import MIB, NOT_PEERS, SECTIONS, TIMED_BY, Subject
 from trace_files import Trace, convert, find_traces
 from worker_process import Figures, Worker, WorkerError
 
 # Allocators that share a process, with its PYTORCH_CUDA_ALLOC_CONF.
 PROCESSES = [
-    (["weir"], ""),
+    (["weir", "floor"], ""),
     (["rmm-pool", "rmm-arena", "rmm-binning"], ""),
     (["cuda-async", "cuda-host-alloc"], ""),
     (["torch"], "expandable_segments:False"),
@@ -46,6 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cases", type=lambda text: text.split(","), help="only these workloads or traces")
     add("--traces", type=Path, action="append", default=[], help="another folder of *.csv.xz")
     add("--json", type=Path, help="also write the figures to this file")
+    add("--repeats", type=int, default=5, help="of each speed and replay case (%(default)s)")
     add("--round-ms", type=int, default=50, help="length of a timed round (%(default)s)")
     add("--search-seconds", type=float, default=30, help="to bisect one limit (%(default)s)")
     add("--pinned-mib", type=int, default=8192, help="size of the pinned growth (%(default)s)")
@@ -65,7 +67,7 @@ def chosen_allocators(arguments: argparse.Namespace) -> list[str]:
     built = [
         name
         for name in ALLOCATORS
-        if name == "weir" or arguments.worker.with_name(f"peer-{name.split('-')[0]}.so").exists()
+        if name in NOT_PEERS or arguments.worker.with_name(f"peer-{name.split('-')[0]}.so").exists()
     ]
     if absent := [name for name in ALLOCATORS if name not in built]:
         print(f"Not built, so not measured: {', '.join(absent)}", file=sys.stderr)
@@ -83,50 +85,62 @@ def load_traces(arguments: argparse.Namespace, folder: Path) -> list[Trace]:
     ]
 
 
-def describe(worker: Worker) -> Figures:
-    device = worker.device()
-    return device | {"simulated": "simulated" in device["device"].lower(), "cores": os.cpu_count()}
+def make_worker(arguments: argparse.Namespace, torch_settings: str) -> Worker:
+    environment = {"PYTORCH_CUDA_ALLOC_CONF": torch_settings} if torch_settings else {}
+    return Worker([*arguments.wrap, str(arguments.worker)], environment, arguments.timeout)
 
 
-def measure(arguments: argparse.Namespace, subject: Subject) -> Iterator[Figures]:
-    for section in arguments.sections:
-        for case, run in cases(section, subject):
-            if arguments.cases and case not in arguments.cases:
-                continue
-            start = time.monotonic()
-            try:
-                figures = run()
-            except WorkerError as error:
-                figures = {"error": str(error)}
-            seconds = time.monotonic() - start
-            print(f"{section} {case} {subject.name} ({seconds:.1f} s) {figures}", file=sys.stderr)
-            yield {"section": section, "case": case, "allocator": subject.name, **figures}
+def measure_all(
+    arguments: argparse.Namespace, traces: list[Trace], machine: Figures
+) -> Iterator[Figures]:
+    """Yields each result, having first described the device in `machine`."""
+    chosen = chosen_allocators(arguments)
+    groups = [
+        (make_worker(arguments, torch_settings), [name for name in names if name in chosen])
+        for names, torch_settings in PROCESSES
+        if set(names) & set(chosen)
+    ]
+    machine |= groups[0][0].device()
+    machine |= {"simulated": "simulated" in machine["device"].lower(), "cores": os.cpu_count()}
+
+    def wanted(case: str) -> bool:
+        return not arguments.cases or case in arguments.cases
+
+    def subject(worker: Worker, name: str, free_bytes: int) -> Subject:
+        return Subject(
+            name=name,
+            measure=partial(worker.measure, allocator=name),
+            traces=traces,
+            free_bytes=free_bytes,
+            simulated=machine["simulated"],
+            round_ms=arguments.round_ms,
+            search_seconds=arguments.search_seconds,
+            pinned_bytes=arguments.pinned_mib * MIB,
+        )
+
+    if timed := [section for section in arguments.sections if section in TIMED_BY]:
+        free = min(worker.device()["free_bytes"] for worker, _ in groups)
+        subjects = [subject(worker, name, free) for worker, names in groups for name in names]
+        for section in timed:
+            yield from in_turns(section, subjects, wanted, arguments.repeats)
+        for worker, _ in groups[1:]:
+            worker.close()
+
+    # The other sections need the whole card, so they have one process at a time.
+    for worker, names in groups:
+        for name, section in product(names, arguments.sections):
+            if section not in TIMED_BY:
+                yield from once(section, subject(worker, name, machine["free_bytes"]), wanted)
+        worker.close()
 
 
 def run_all(arguments: argparse.Namespace, traces: list[Trace]) -> Figures:
-    chosen = chosen_allocators(arguments)
     run: Figures = {"machine": {}, "results": []}
-    for names, torch_settings in PROCESSES:
-        environment = {"PYTORCH_CUDA_ALLOC_CONF": torch_settings} if torch_settings else {}
-        worker = Worker([*arguments.wrap, str(arguments.worker)], environment, arguments.timeout)
-        for name in (name for name in names if name in chosen):
-            machine = run["machine"] = run["machine"] or describe(worker)
-            subject = Subject(
-                name=name,
-                measure=partial(worker.measure, allocator=name),
-                traces=traces,
-                free_bytes=machine["free_bytes"],
-                simulated=machine["simulated"],
-                round_ms=arguments.round_ms,
-                search_seconds=arguments.search_seconds,
-                pinned_bytes=arguments.pinned_mib * MIB,
-            )
-            for result in measure(arguments, subject):
-                run["results"].append(result)
-                # Written as it grows, so that a run cut short keeps what it measured.
-                if arguments.json:
-                    arguments.json.write_text(json.dumps(run, indent=1) + "\n")
-        worker.close()
+    for result in measure_all(arguments, traces, run["machine"]):
+        run["results"].append(result)
+        # Written as it grows, so that a run cut short keeps what it measured.
+        if arguments.json:
+            arguments.json.write_text(json.dumps(run, indent=1) + "\n")
     return run
 
 

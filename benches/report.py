@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from sections import CHECKERBOARD_REQUEST, GIB, MIB, MOVED_LIMIT
+from sections import CHECKERBOARD_REQUEST, GIB, MIB, MOVED_LIMIT, NOT_PEERS
 from worker_process import Figures
 
 # How many times faster than the fastest peer Weir should be.
@@ -113,6 +113,15 @@ def judge_pinned(_case: str, weir: Figures, peers: Row) -> dict[str, str]:
     return columns
 
 
+def timing_cell(key: str) -> Callable[[Figures], str]:
+    def cell(result: Figures) -> str:
+        repeats = result["repeats"]
+        spread = (max(repeats) - min(repeats)) / 2 / result[key]
+        return f"{result[key]:,.0f}" + (f" ±{spread:.0%}" if len(repeats) > 1 else "")
+
+    return cell
+
+
 def held_cell(result: Figures) -> str:
     return f"{result['peak_held_bytes'] / MIB:,.0f} / {result['live_bytes'] / MIB:,.0f}"
 
@@ -149,7 +158,7 @@ TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
     (
         "speed",
         "Nanoseconds per step (a free and an allocation), per thread",
-        "{ns_per_step:,.0f}".format_map,
+        timing_cell("ns_per_step"),
         faster("ns_per_step", SPEED_TARGETS.get),
     ),
     (
@@ -175,7 +184,7 @@ TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
     (
         "replay",
         "Nanoseconds per event, third pass",
-        "{ns_per_event:,.0f}".format_map,
+        timing_cell("ns_per_event"),
         faster("ns_per_event", lambda _case: REPLAY_TARGET),
     ),
     ("memory", "Least limit / held with no limit, over the peak", memory_cell, judge_memory),
@@ -217,7 +226,8 @@ def table(
         good = {name: result for name, result in row.items() if "error" not in result}
         cells = {name: cell(good[name]) if name in good else "failed" for name in row}
         if judge and "weir" in good:
-            cells |= judge(case, good.pop("weir"), good)
+            peers = {name: result for name, result in good.items() if name not in NOT_PEERS}
+            cells |= judge(case, good["weir"], peers)
         rows.append({"case": case, **cells})
     return markdown(rows)
 

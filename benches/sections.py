@@ -13,6 +13,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 WORKLOADS = {
     "live1": {"live": 1, "largest": 4 * KIB},
+    "null-stream": {"live": 1, "largest": 4 * KIB, "null_stream": 1},
     "live1k": {"live": 1_000, "largest": 16 * MIB},
     "live100k": {"live": 100_000, "largest": 256 * KIB},
     "16streams": {"live": 1_000, "largest": MIB, "streams": 16},
@@ -181,6 +182,12 @@ SECTIONS = {
 }
 
 
+# The sections in which allocators race, each with the figure that ranks them.
+TIMED_BY = {"speed": "ns_per_step", "replay": "ns_per_event"}
+ONLY_IN = {"floor": list(TIMED_BY), "cuda-host-alloc": ["pinned"]}
+NOT_PEERS = ("weir", "floor")
+
+
 def cases(section: str, subject: Subject) -> Cases:
-    if subject.name != "cuda-host-alloc" or section == "pinned":
+    if section in ONLY_IN.get(subject.name, SECTIONS):
         yield from SECTIONS[section](subject)

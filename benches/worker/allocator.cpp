@@ -9,6 +9,7 @@ namespace bench {
 
 std::unique_ptr<Allocator> make_allocator(const Settings& settings) {
   if (settings.name == "weir") return make_weir(settings);
+  if (settings.name == "floor") return make_floor();
   const auto plugin = std::filesystem::read_symlink("/proc/self/exe").parent_path() /
                       ("peer-" + settings.name.substr(0, settings.name.find('-')) + ".so");
   void* library = dlopen(plugin.c_str(), RTLD_NOW);

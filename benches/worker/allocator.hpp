@@ -36,8 +36,9 @@ class Allocator {
 };
 
 std::unique_ptr<Allocator> make_weir(const Settings& settings);
+std::unique_ptr<Allocator> make_floor();
 
-// Weir, or a peer from the plug-in named by the part of its name before any '-'.
+// One of those, or a peer from the plug-in named by the part of its name before any '-'.
 std::unique_ptr<Allocator> make_allocator(const Settings& settings);
 
 }  // namespace bench

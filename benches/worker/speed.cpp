@@ -36,6 +36,7 @@ class Churn {
       turns_.push_back(handoff ? Turn{streams.back().get(), streams.front().get()}
                                : Turn{streams[i].get(), streams[i].get()});
     }
+    if (request.number("null_stream") != 0) turns_ = {Turn{nullptr, nullptr}};
     for (Block& block : blocks_) fill(block, next_turn().allocate_on, draw_size());
   }
 

@@ -31,7 +31,7 @@ pub struct Event {
     pub bytes: u64,
     /// Names the block while it is live, and is then used again.
     pub slot: u32,
-    /// 0 is the legacy stream. The others are numbered as they first appear.
+    /// Streams are numbered as they first appear.
     pub stream: u32,
 }
 
@@ -165,14 +165,7 @@ impl Log {
     }
 
     fn number_of(&mut self, name: StreamName) -> u32 {
-        if let Some(&number) = self.streams.get(&name) {
-            return number;
-        }
-        let others =
-            self.totals.streams - u32::from(self.streams.contains_key(&StreamName::Legacy));
-        let number = if name == StreamName::Legacy { 0 } else { others + 1 };
-        self.streams.insert(name, number);
-        self.totals.streams += 1;
-        number
+        let count = &mut self.totals.streams;
+        *self.streams.entry(name).or_insert_with(|| std::mem::replace(count, *count + 1))
     }
 }

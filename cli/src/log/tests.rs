@@ -90,7 +90,7 @@ fn every_spelling_of_the_default_stream_is_one_stream() {
 fn the_per_thread_stream_is_a_different_stream_in_each_thread() {
     let (events, _) =
         rows("1,t,allocate,0x10,8,0x2\n2,t,allocate,0x20,8,0x2\n1,t,free,0x10,8,0x2\n");
-    assert_eq!(events, [(8, 0, 1), (8, 1, 2), (0, 0, 1)]);
+    assert_eq!(events, [(8, 0, 0), (8, 1, 1), (0, 0, 0)]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use weir::driver::{OwnedStream, Stream};
+use weir::driver::OwnedStream;
 
 use super::source::Source;
 use crate::gpu::{Block, Gpu, Pool, PoolOptions};
@@ -13,9 +13,8 @@ use crate::progress::Progress;
 pub struct Player<'gpu> {
     gpu: &'gpu Gpu,
     pub pool: Pool,
-    /// The log's streams from number 1 on.
+    /// Indexed by an event's stream and slot.
     streams: Vec<OwnedStream>,
-    /// Indexed by slot.
     blocks: Vec<Option<Block>>,
 }
 
@@ -55,7 +54,7 @@ impl<'gpu> Player<'gpu> {
             while self.blocks.len() <= event.slot as usize {
                 self.blocks.push(None);
             }
-            while self.streams.len() < event.stream as usize {
+            while self.streams.len() <= event.stream as usize {
                 self.streams.push(self.gpu.new_stream()?);
             }
         }
@@ -63,10 +62,7 @@ impl<'gpu> Player<'gpu> {
     }
 
     fn apply(&mut self, event: &Event) -> Result<()> {
-        let stream = match event.stream {
-            0 => Stream::NULL,
-            number => self.streams[number as usize - 1].stream(),
-        };
+        let stream = self.streams[event.stream as usize].stream();
         let slot = &mut self.blocks[event.slot as usize];
         match slot.take() {
             Some(block) => self.pool.free(stream, block),
@@ -79,7 +75,7 @@ impl<'gpu> Player<'gpu> {
 
     fn free_what_is_live(&mut self) -> Result<()> {
         for block in self.blocks.iter_mut().filter_map(Option::take) {
-            self.pool.free(Stream::NULL, block)?;
+            self.pool.free(self.streams[0].stream(), block)?;
         }
         self.gpu.synchronize()
     }
