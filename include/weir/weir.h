@@ -771,7 +771,7 @@ weir_status weir_buffer_read(const struct weir_buffer *buffer,
 /**
  * Copies between two different buffers in any kinds of memory. The copy runs on the destination's
  * stream after the source's work, and the source's stream follows it, so the source may be
- * changed or destroyed at once. It may block if either side is pageable, and the rules for
+ * changed or destroyed at once. It blocks if either side is pageable, and the rules for
  * captures are those of `weir_buffer_set_stream`.
  */
 weir_status weir_buffer_copy(struct weir_buffer *destination,

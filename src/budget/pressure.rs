@@ -2,11 +2,15 @@
 
 use super::{BufferResource, MemoryType, Reservation, dying};
 use crate::error::{Error, Result};
+use crate::resource::ResourceRef;
+use crate::resource::adaptor::branches;
+use crate::resource::pool::Pool;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 /// Freed bytes need not be adjacent, so each retry of an allocation asks for twice as many.
 const MOST_RETRIES: u32 = 8;
+const MOST_CONTESTED_PASSES: u32 = 1000;
 /// Frees tell nobody, so that they stay cheap; a waiting reservation looks again this often.
 const WAITING_STEP: Duration = Duration::from_millis(1);
 
@@ -39,6 +43,24 @@ impl BufferResource {
         self.balance(MemoryType::Device).shortfall(headroom)
     }
 
+    fn exceeds_limit(&self, bytes: usize) -> bool {
+        bytes as i64 > self.balance(MemoryType::Device).limit
+    }
+
+    /// Whether the device resource would refuse a block even with nothing live.
+    fn exceeds_capacity(&self, bytes: usize) -> bool {
+        let too_small = |source: &ResourceRef<'_>| {
+            let usage = source.downcast::<Pool>().and_then(|pool| pool.usage().ok());
+            bytes > usage.map_or(usize::MAX, |usage| usage.max_size).min(self.largest_block)
+        };
+        self.resource(MemoryType::Device)
+            .is_ok_and(|device| branches::<Pool>(device).iter().all(too_small))
+    }
+
+    fn openings(&self) -> u64 {
+        self.shelf.items.lock().openings
+    }
+
     pub fn spill_to_make_headroom(&self, headroom: i64) -> usize {
         self.spill(self.shortfall(headroom))
     }
@@ -57,29 +79,45 @@ impl BufferResource {
         mut error: Error,
         attempt: &dyn Fn() -> Result<usize>,
     ) -> Result<usize> {
-        if bytes > self.largest_block || !self.spiller.has_work() {
+        if !self.spiller.has_work() || self.exceeds_capacity(bytes) {
             return Err(error);
         }
         for retry in 0..MOST_RETRIES {
-            // Even if this pass frees nothing, it may have waited for another thread's.
+            let openings = self.openings();
             let freed = self.spill(bytes.saturating_mul(1 << retry));
             if self.owner.strong_count() == 0 {
                 return Err(dying());
             }
             match attempt() {
-                Err(again) if again.is_out_of_memory() && freed > 0 => error = again,
+                Err(again)
+                    if again.is_out_of_memory() && (freed > 0 || self.openings() != openings) =>
+                {
+                    error = again
+                }
                 result => return result,
             }
         }
         Err(error)
     }
 
+    /// Spills an overbooking. Other threads may take what a pass would have spilled, or give
+    /// buffers back just after it, so a pass that falls short is final only if nothing has moved.
+    fn make_up(&self, mut missing: usize) -> bool {
+        for _ in 0..MOST_CONTESTED_PASSES {
+            let openings = self.openings();
+            missing = missing.saturating_sub(self.spill(missing)).min(self.shortfall(0));
+            if missing == 0 || self.openings() == openings {
+                break;
+            }
+        }
+        missing == 0
+    }
+
     pub fn reserve_and_spill(&self, bytes: usize, allow_overbooking: bool) -> Result<Reservation> {
         let relief = Relief::begin(&self.relieving);
         let (reservation, overbooking) = self.reserve(MemoryType::Device, bytes, true)?;
-        let hopeless = !allow_overbooking && bytes as i64 > self.balance(MemoryType::Device).limit;
-        let fits = overbooking == 0
-            || (!hopeless && (self.spill(overbooking) >= overbooking || self.shortfall(0) == 0));
+        let worth_it = allow_overbooking || !self.exceeds_limit(bytes);
+        let fits = overbooking == 0 || (worth_it && self.make_up(overbooking));
         if fits || allow_overbooking {
             return Ok(reservation);
         }
@@ -101,7 +139,8 @@ impl BufferResource {
             if missing == 0 {
                 return Ok((reservation, 0));
             }
-            let freed = if kind == MemoryType::Device { self.spill(missing) } else { 0 };
+            let can_help = kind == MemoryType::Device && !self.exceeds_limit(bytes);
+            let freed = if can_help { self.spill(missing) } else { 0 };
             let Some(left) = timeout.checked_sub(start.elapsed()) else {
                 return self.reserve(kind, bytes, allow_overbooking);
             };

@@ -83,6 +83,8 @@ pub struct Items {
     /// Those that can be spilled now, by their turns.
     idle: BTreeMap<u64, u64>,
     turns: u64,
+    /// Counts the times that a buffer has become idle or has been spilled.
+    pub openings: u64,
     /// The thread of each spill in progress.
     spilling: Vec<u64>,
 }
@@ -90,6 +92,7 @@ pub struct Items {
 impl Items {
     pub fn insert(&mut self, block: Block) -> u64 {
         self.turns += 1;
+        self.openings += 1;
         let id = self.turns;
         self.all.insert(id, Item { block, users: 0, motion: Motion::Still, turn: id });
         self.change(id, |_| ());
@@ -109,6 +112,7 @@ impl Items {
         if had_users {
             self.turns += 1;
             item.turn = self.turns;
+            self.openings += 1;
         }
         let resident = item.block.kind == MemoryType::Device && item.block.address != 0;
         if resident && item.users == 0 && item.motion == Motion::Still {
@@ -154,6 +158,7 @@ impl Shelf {
             && let Some(ours) = items.spilling.iter().position(|&thread| thread == this_thread())
         {
             items.spilling.swap_remove(ours);
+            items.openings += u64::from(block.is_some());
         }
         items.change(id, |item| {
             (item.motion, item.users) = (Motion::Still, users);
@@ -177,7 +182,8 @@ impl BufferResource {
         let (kind, layout) = (room.kind(), Layout::new(block.size, block.layout.alignment())?);
         let (source, target) = (self.resource(block.kind)?, self.resource(kind)?);
         let copy_to = |address| {
-            block.precede(stream)?;
+            // The driver may read pageable memory during the call, ahead of the stream.
+            if block.kind == MemoryType::Host { block.wait() } else { block.precede(stream) }?;
             if block.size > 0 {
                 let carry = carrier(&self.statistics, block.kind, kind);
                 carry(Some(stream), address, block.address, block.size)?;
@@ -187,7 +193,11 @@ impl BufferResource {
             Ok(Block { kind, address, layout, size: block.size, fences: vec![fence] })
         };
         let address = room.allocate(stream.stream(), layout)?;
-        copy_to(address).inspect_err(|_| drop(target.deallocate(stream.stream(), address, layout)))
+        copy_to(address).inspect_err(|_| {
+            // The old block stays, with no fence for a copy that may have been queued.
+            let _ = stream.synchronize();
+            let _ = target.deallocate(stream.stream(), address, layout);
+        })
     }
 
     /// Moves a block that was taken for spilling to pinned memory, or failing that to host memory.

@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::sync::Mutex;
 use parking_lot::Condvar;
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -78,7 +79,7 @@ impl Spiller {
                 (whole.hold()?, thread::Builder::new().name("weir-spill".into()));
             let refused =
                 |cause| Error::OutOfMemory(format!("the spill thread cannot start: {cause}"));
-            state.thread = Some(builder.spawn(move || watch(&whole, period)).map_err(refused)?);
+            state.thread = Some(builder.spawn(move || watch(whole, period)).map_err(refused)?);
         }
         if !state.has_work() {
             self.changed.notify_all();
@@ -127,6 +128,14 @@ impl Spiller {
         }
     }
 
+    /// Sleeps until a check is due. False once the BufferResource is being destroyed.
+    fn pause(&self, period: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| !state.stopped && !state.has_work());
+        self.changed.wait_while_for(&mut state, |state| !state.stopped, period);
+        !state.stopped
+    }
+
     pub fn shut_down(&self) {
         let mut state = self.state.lock();
         state.stopped = true;
@@ -141,23 +150,15 @@ impl Spiller {
     }
 }
 
-fn watch(whole: &BufferResource, period: Duration) {
-    let spiller = &whole.spiller;
+fn watch(whole: Arc<BufferResource>, period: Duration) {
     // Whatever this thread runs may drop the last owner, which must not then wait for it.
     DEPTH.set(1);
-    loop {
-        let mut state = spiller.state.lock();
-        spiller.changed.wait_while(&mut state, |state| !state.stopped && !state.has_work());
-        spiller.changed.wait_while_for(&mut state, |state| !state.stopped, period);
-        if state.stopped {
-            return;
-        }
-        drop(state);
-        if life::in_background(|| whole.check_pressure()).is_none() {
-            return;
-        }
+    while whole.spiller.pause(period) && life::in_background(|| whole.check_pressure()).is_some() {
         thread::yield_now();
     }
+    // This may be the last hold on pools and streams, which must not be released during exit.
+    let whole = ManuallyDrop::new(whole);
+    life::in_background(|| drop(ManuallyDrop::into_inner(whole)));
 }
 
 impl BufferResource {

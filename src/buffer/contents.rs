@@ -41,6 +41,14 @@ impl Buffer {
         Ok(self.address + offset)
     }
 
+    /// The driver may touch pageable memory during a copy's call, ahead of the stream.
+    fn wait_if_pageable(&self, stream: Option<&Active>) -> Result<()> {
+        match stream {
+            Some(stream) if stream.id().is_some() && self.is_pageable() => stream.synchronize(),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn queue_write(
         &mut self,
         stream: Option<&Active>,
@@ -61,6 +69,7 @@ impl Buffer {
             return Ok(());
         }
         let stream = self.enter()?;
+        self.wait_if_pageable(stream.as_ref())?;
         self.queue_write(stream.as_ref(), || plain_copy(stream.as_ref(), to, from, bytes))
     }
 
@@ -71,6 +80,7 @@ impl Buffer {
         }
         let stream = self.enter()?;
         let graph = stream.as_ref().map(Active::capture).transpose()?.flatten();
+        self.wait_if_pageable(stream.as_ref())?;
         plain_copy(stream.as_ref(), to, from, bytes)?;
         let mut usage = self.usage.lock();
         usage.read = Mark::after(stream.as_ref());
@@ -98,9 +108,11 @@ impl Buffer {
             return source.read(source_offset, to, bytes).and_then(|()| source.wait());
         };
         let graph = stream.capture()?;
-        theirs.precede(&stream)?;
-        self.queue_write(Some(&stream), || carry(Some(&stream), to, from, bytes))?;
         let behind = theirs.enter().ok().flatten();
+        theirs.precede(&stream)?;
+        source.wait_if_pageable(behind.as_ref().or(Some(&stream)))?;
+        self.wait_if_pageable(Some(&stream))?;
+        self.queue_write(Some(&stream), || carry(Some(&stream), to, from, bytes))?;
         let followed = behind.as_ref().is_some_and(|behind| stream.precede(behind).is_ok());
         if !followed && graph.is_none() {
             stream.synchronize()?;

@@ -2,7 +2,6 @@
 
 use super::{Active, Buffer, plain_copy};
 use crate::error::{Error, Result};
-use crate::resource::property::{WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_HOST_ACCESSIBLE};
 
 /// A graph reads a copy's source at each launch, so the bytes of its patterns come from here.
 static EVERY_BYTE: [u8; 256] = {
@@ -29,8 +28,7 @@ impl Buffer {
         }
         let uniform = pattern.iter().all(|&byte| byte == pattern[0]);
         let pattern = if uniform { &pattern[..1] } else { pattern };
-        let pageable = self.resource().has(WEIR_PROPERTY_HOST_ACCESSIBLE)
-            && !self.resource().has(WEIR_PROPERTY_DEVICE_ACCESSIBLE);
+        let pageable = self.is_pageable();
         let word = <[u8; 4]>::try_from(pattern).ok().filter(|_| address.is_multiple_of(4));
         self.queue_write(stream.as_ref(), || match (stream.as_ref(), word) {
             (Some(stream), _) if pageable && stream.id().is_some() => {

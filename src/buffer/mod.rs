@@ -2,6 +2,7 @@
 
 mod contents;
 mod fill;
+mod held;
 mod lane;
 mod release;
 mod scratch;
@@ -13,8 +14,9 @@ pub use scratch::Scratch;
 
 use crate::driver::Stream;
 use crate::error::{Error, Result};
+use crate::resource::adaptor::branches;
 use crate::resource::pool::Pool;
-use crate::resource::property::WEIR_PROPERTY_HOST_ACCESSIBLE;
+use crate::resource::property::{WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_HOST_ACCESSIBLE};
 use crate::resource::source::Direct;
 use crate::resource::{AnyResource, ResourceRef};
 use crate::size::Layout;
@@ -163,16 +165,21 @@ impl Buffer {
     /// Weir's own host memory is usable as soon as it is handed out.
     fn latest_write(&self) -> Mark {
         let write = self.usage.lock().write.clone();
-        let resource = self.resource();
+        let is_ready_at_once = |source: &ResourceRef<'_>| {
+            (source.downcast::<Direct>().is_some() || source.downcast::<Pool>().is_some())
+                && source.has(WEIR_PROPERTY_HOST_ACCESSIBLE)
+        };
         match write {
-            Mark::Allocation
-                if (resource.find::<Direct>().is_some() || resource.find::<Pool>().is_some())
-                    && resource.has(WEIR_PROPERTY_HOST_ACCESSIBLE) =>
-            {
+            Mark::Allocation if branches::<Pool>(self.resource()).iter().all(is_ready_at_once) => {
                 Mark::Passed
             }
             write => write,
         }
+    }
+
+    fn is_pageable(&self) -> bool {
+        self.resource().has(WEIR_PROPERTY_HOST_ACCESSIBLE)
+            && !self.resource().has(WEIR_PROPERTY_DEVICE_ACCESSIBLE)
     }
 
     /// Blocks until the latest write and every copy out of the buffer are done.

@@ -154,6 +154,11 @@ impl KeptStream {
         }
     }
 
+    /// The same stream for a later call that must not touch it, since it may be destroyed by then.
+    pub fn out_of_reach(self) -> Self {
+        Self { thread: Some(0), ..self }
+    }
+
     /// The capture that the stream is in, if it was capturing when it was kept.
     pub fn capture(&self) -> Result<Option<Arc<Capture>>> {
         match self.id.is_none().then(|| self.reach()).flatten() {

@@ -99,10 +99,20 @@ static void the_last_owner_may_go_inside_a_spill_on_demand(void) {
   check_it_is_gone();
 }
 
+static void* victim;
+
+static size_t free_victim(void* br, size_t bytes) {
+  (void)bytes;
+  CHECK_OK(weir_deallocate_sync(DEVICE_REF(br), victim, 2 * MIB, 0));
+  return 2 * MIB;
+}
+
 static void the_last_owner_may_go_inside_a_failing_allocation(void) {
   weir_buffer_resource* br = make_watched();
   void* block = NULL;
-  CHECK_OK(weir_pool_set_max_size(DEVICE_REF(br), 2 * MIB));
+  CHECK_OK(weir_pool_set_max_size(DEVICE_REF(br), 4 * MIB));
+  CHECK_OK(weir_allocate_sync(DEVICE_REF(br), 2 * MIB, 0, &victim));
+  add_function(br, 1, free_victim, br, NULL);
   add_function(br, 0, release_last_owner, br, NULL);
   CHECK_BAD_STATE(weir_allocate(DEVICE_REF(br), NULL, 3 * MIB, 0, &block));
   check_it_is_gone();

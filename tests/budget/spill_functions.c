@@ -70,8 +70,13 @@ static void retries_are_bounded_and_hopeless_requests_spill_nothing(void) {
   CHECK_OK(weir_buffer_resource_set_limit(br, DEVICE, MIB));
   CHECK_NO_MEMORY(weir_buffer_create(DEVICE_REF(br), NULL, (size_t)1 << 50, 0, &none));
   CHECK_NO_MEMORY(weir_buffer_resource_reserve_and_spill(br, MIB + 1, 0, &reservation));
-  CHECK_EQUAL(calls, 0);
   CHECK_NO_MEMORY(weir_buffer_create(DEVICE_REF(br), NULL, 9 * MIB, 0, &none));
+  CHECK_OK(weir_buffer_resource_reserve_waiting(br, DEVICE, MIB + 1, 0, 0, &reservation, NULL));
+  weir_reservation_destroy(reservation);
+  CHECK_EQUAL(calls, 0);
+  weir_buffer* live = make_buffer(DEVICE_REF(br), NULL, 4 * MIB);
+  CHECK_NO_MEMORY(weir_buffer_create(DEVICE_REF(br), NULL, 5 * MIB, 0, &none));
+  weir_buffer_destroy(live);
   CHECK_EQUAL(calls, 8);
   finish(br);
 }

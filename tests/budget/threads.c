@@ -27,6 +27,31 @@ static void* work(void* seed) {
   return NULL;
 }
 
+static void* take_turns(void* br) {
+  weir_spillable* own[3];
+  kit_init();
+  const weir_stream stream = kit_stream_create();
+  for (int i = 0; i < 3; ++i) {
+    CHECK_OK(weir_spillable_create(make_buffer(ref_of(br, PINNED), stream, 4096), &own[i]));
+  }
+  for (int round = 0; round < 1500; ++round) {
+    acquire(own[round % 3], stream);
+    CHECK_OK(weir_spillable_give_back(own[round % 3], stream));
+  }
+  for (int i = 0; i < 3; ++i) weir_spillable_destroy(own[i]);
+  kit_stream_destroy(stream);
+  return NULL;
+}
+
+static void threads_that_spill_at_every_turn_do_not_starve_each_other(void) {
+  weir_buffer_resource* br = make_budget(THREADS * 4096, WITH_PINNED | WITH_THREAD);
+  pthread_t threads[THREADS];
+  for (int i = 0; i < THREADS; ++i)
+    CHECK_EQUAL(pthread_create(&threads[i], NULL, take_turns, br), 0);
+  for (int i = 0; i < THREADS; ++i) pthread_join(threads[i], NULL);
+  finish(br);
+}
+
 static void no_acquisition_fails_no_word_is_wrong_and_the_limit_holds(void) {
   weir_buffer_resource* br = make_budget(THREADS * BYTES, WITH_PINNED | WITH_THREAD);
   weir_memory_record record = {.struct_size = sizeof record};
@@ -58,5 +83,6 @@ int main(void) {
   kit_init();
   rounds = kit_is_simulated() ? 300 : 3000;
   RUN(no_acquisition_fails_no_word_is_wrong_and_the_limit_holds());
+  RUN(threads_that_spill_at_every_turn_do_not_starve_each_other());
   return 0;
 }

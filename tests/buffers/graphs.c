@@ -1,4 +1,6 @@
 /* Buffers inside graph captures. */
+#include <pthread.h>
+
 #include "fixtures.h"
 
 enum { BYTES = 3 * 4096 };
@@ -79,6 +81,42 @@ static void the_source_of_a_captured_copy_stays_until_the_graph_is_gone(void) {
   weir_any_resource_release(own);
 }
 
+static void destroy_in_a_later_capture(weir_buffer* buffer) {
+  const weir_stream own = weir_buffer_stream(buffer);
+  kit_capture_begin(own, KIT_CAPTURE_GLOBAL);
+  weir_buffer_destroy(buffer);
+  kit_graph_destroy(kit_capture_end(own));
+}
+
+static void* destroy_here(void* buffer) {
+  weir_buffer_destroy(buffer);
+  return NULL;
+}
+
+static void destroy_on_another_thread(weir_buffer* buffer) {
+  pthread_t thread;
+  CHECK_EQUAL(pthread_create(&thread, NULL, destroy_here, buffer), 0);
+  pthread_join(thread, NULL);
+}
+
+static void a_graph_keeps_its_block_wherever_the_buffer_ends(void (*destroy)(weir_buffer*)) {
+  const weir_stream per_thread = (weir_stream)0x2;
+  weir_any_resource* small = make_pool(4 * MIB, WEIR_BACKING_AUTO, false);
+  weir_buffer* buffer = make_buffer(REF(small), per_thread, 4 * MIB);
+  kit_capture_begin(per_thread, KIT_CAPTURE_GLOBAL);
+  fill_bytes(buffer, 1);
+  const kit_graph graph = kit_capture_end(per_thread);
+  destroy(buffer);
+  CHECK_NO_MEMORY(weir_buffer_create(REF(small), stream, 4 * MIB, 0, &buffer));
+  kit_graph_launch(graph, per_thread);
+  kit_graph_destroy(graph);
+  CHECK_SOON(statistics_of(REF(small)).live_bytes == 0);
+  buffer = make_buffer(REF(small), stream, 4 * MIB);
+  fill_bytes(buffer, 2);
+  weir_buffer_destroy(buffer);
+  weir_any_resource_release(small);
+}
+
 static void what_a_capture_cannot_do_is_refused_and_leaves_it_whole(void) {
   weir_buffer* outside = make_buffer(pool, side, BYTES);
   weir_buffer* inside = make_buffer(pool, stream, BYTES);
@@ -108,6 +146,8 @@ int main(void) {
   side = kit_stream_create();
   RUN(a_buffers_whole_life_can_be_captured());
   RUN(the_source_of_a_captured_copy_stays_until_the_graph_is_gone());
+  RUN(a_graph_keeps_its_block_wherever_the_buffer_ends(destroy_in_a_later_capture));
+  RUN(a_graph_keeps_its_block_wherever_the_buffer_ends(destroy_on_another_thread));
   RUN(what_a_capture_cannot_do_is_refused_and_leaves_it_whole());
   RUN(a_captured_fill_keeps_its_pattern(make_device_pool));
   RUN(a_captured_fill_keeps_its_pattern(make_pinned_pool));

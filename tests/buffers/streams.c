@@ -37,6 +37,27 @@ static void a_copy_follows_the_source_and_precedes_its_reuse(void) {
   CHECK_EQUAL(kit_wrong_words(), 0);
 }
 
+static void write_late(void* data) {
+  pause_ms(SLOW_MS);
+  memset(data, 7, 4096);
+}
+
+static void a_pageable_source_is_read_only_after_its_streams_work(void) {
+  weir_any_resource* host = made(weir_host_resource_create);
+  weir_buffer* from = make_buffer(REF(host), first, 4096);
+  weir_buffer* to = make_buffer(pool, second, 4096);
+  for (int way = 0; way < 2; ++way) {
+    fill_bytes(from, 0);
+    KIT_CALL(cuLaunchHostFunc, (weir_stream, void (*)(void*), void*),
+             (first, write_late, weir_buffer_data(from)));
+    if (way == 0) CHECK_OK(weir_buffer_copy(to, 0, from, 0, 4096));
+    CHECK(holds(way == 0 ? to : from, 4096, 7));
+  }
+  weir_buffer_destroy(from);
+  weir_buffer_destroy(to);
+  weir_any_resource_release(host);
+}
+
 static void a_new_stream_follows_reads_too_and_the_old_may_go(void) {
   const weir_stream old = kit_stream_create();
   weir_buffer* buffer = slowly_filled(old, 1);
@@ -185,6 +206,7 @@ int main(void) {
   first = kit_stream_create();
   second = kit_stream_create();
   RUN(a_copy_follows_the_source_and_precedes_its_reuse());
+  RUN(a_pageable_source_is_read_only_after_its_streams_work());
   RUN(a_new_stream_follows_reads_too_and_the_old_may_go());
   RUN(growing_on_another_stream_keeps_a_pending_write());
   RUN(destroying_on_a_chosen_stream_follows_both());
