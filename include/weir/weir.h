@@ -948,6 +948,19 @@ weir_status weir_current_resource_set(int device, struct weir_resource_ref resou
 weir_status weir_current_resource_reset(int device);
 
 /**
+ * As `weir_current_resource_get`, for the hook behind a framework's allocator. If the resource is
+ * still the initial one, a device pool with the defaults first replaces it. A framework grants
+ * peer access without telling its allocator, so the pools that this call gives for different
+ * devices are opened to each other's device, where the hardware allows.
+ */
+weir_status weir_current_resource_prepare(int device, struct weir_any_resource **out);
+
+/**
+ * The device's free and total bytes, as the driver counts them: what a pool holds is not free.
+ */
+weir_status weir_device_get_memory(int device, size_t *out_free, size_t *out_total);
+
+/**
  * Makes a pool of the driver's, the kind behind `cudaMallocAsync`. It takes the device, the export
  * handle type and the three sizes; a maximum size needs CUDA 12.2.
  */

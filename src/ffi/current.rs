@@ -31,3 +31,15 @@ pub unsafe extern "C" fn weir_current_resource_set(device: c_int, resource: RawR
 pub extern "C" fn weir_current_resource_reset(device: c_int) -> Status {
     guard(|| Device::new(device).map(current::reset))
 }
+
+/// As `weir_current_resource_get`, for the hook behind a framework's allocator. If the resource is
+/// still the initial one, a device pool with the defaults first replaces it. A framework grants
+/// peer access without telling its allocator, so the pools that this call gives for different
+/// devices are opened to each other's device, where the hardware allows.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_current_resource_prepare(
+    device: c_int,
+    out: *mut *mut AnyResource,
+) -> Status {
+    create(out, || current::prepare(Device::new(device)?))
+}

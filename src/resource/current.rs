@@ -1,5 +1,7 @@
 //! The current resource of each device: one registry for the whole process.
 
+use super::pool::Pool;
+use super::pool_properties::PoolProperties;
 use super::property::{WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_STREAM_ORDERED};
 use super::source::Direct;
 use super::{AnyResource, ResourceRef};
@@ -8,14 +10,22 @@ use crate::error::{Error, Result};
 use crate::sync::Mutex;
 use std::collections::BTreeMap;
 
-type Registry = Mutex<BTreeMap<Device, AnyResource>>;
+type Registry<T> = Mutex<BTreeMap<Device, T>>;
 
-static CHOSEN: Registry = Mutex::new(BTreeMap::new());
+struct Choice {
+    resource: AnyResource,
+    /// Whether it is open to the other devices that frameworks use.
+    prepared: bool,
+}
+
+static CHOSEN: Registry<Choice> = Mutex::new(BTreeMap::new());
 /// These live for ever, so that a ref to one never dangles.
-static INITIAL: Registry = Mutex::new(BTreeMap::new());
+static INITIAL: Registry<AnyResource> = Mutex::new(BTreeMap::new());
+/// The devices that `prepare` has been asked for.
+static IN_FRAMEWORKS: Registry<()> = Mutex::new(BTreeMap::new());
 
 pub fn get(device: Device) -> Result<AnyResource> {
-    let chosen = CHOSEN.lock().get(&device).cloned();
+    let chosen = CHOSEN.lock().get(&device).map(|choice| choice.resource.clone());
     if let Some(resource) = chosen.or_else(|| INITIAL.lock().get(&device).cloned()) {
         return Ok(resource);
     }
@@ -32,7 +42,12 @@ pub fn set(device: Device, resource: ResourceRef<'_>) -> Result<()> {
             "a resource of device {owner} cannot be current for device {device}"
         )));
     }
-    let owned = resource.promote()?;
+    let owned = Choice { resource: resource.promote()?, prepared: false };
+    // Putting back what `get` gave at first is a reset, so that `prepare` still makes a pool.
+    if INITIAL.lock().get(&device).is_some_and(|initial| identical(initial, &owned.resource)) {
+        reset(device);
+        return Ok(());
+    }
     // The one replaced may run a user's destructor, so it drops after the lock.
     let replaced = CHOSEN.lock().insert(device, owned);
     drop(replaced);
@@ -42,4 +57,47 @@ pub fn set(device: Device, resource: ResourceRef<'_>) -> Result<()> {
 pub fn reset(device: Device) {
     let replaced = CHOSEN.lock().remove(&device);
     drop(replaced);
+}
+
+/// The current resource, with a default pool in place of the initial one, and with peer access
+/// between the devices that have been asked for.
+pub fn prepare(device: Device) -> Result<AnyResource> {
+    let chosen = match CHOSEN.lock().get(&device) {
+        Some(choice) if choice.prepared => return Ok(choice.resource.clone()),
+        choice => choice.map(|choice| choice.resource.clone()),
+    };
+    let resource = chosen.map_or_else(|| choose_default_pool(device), Ok)?;
+    let peers: Vec<_> = {
+        let mut devices = IN_FRAMEWORKS.lock();
+        devices.insert(device, ());
+        devices.keys().copied().filter(|&peer| peer != device).collect()
+    };
+    for peer in peers {
+        open_to(&resource, peer)?;
+        open_to(&get(peer)?, device)?;
+    }
+    if let Some(choice) = CHOSEN.lock().get_mut(&device) {
+        choice.prepared |= identical(&choice.resource, &resource);
+    }
+    Ok(resource)
+}
+
+/// Of two threads that come here at once, both get the first one's pool.
+fn choose_default_pool(device: Device) -> Result<AnyResource> {
+    let properties = PoolProperties { device: device.ordinal(), ..PoolProperties::default() };
+    let pool = AnyResource::new(Pool::device(&properties)?);
+    let mut chosen = CHOSEN.lock();
+    let choice = chosen.entry(device).or_insert(Choice { resource: pool.clone(), prepared: false });
+    Ok(choice.resource.clone())
+}
+
+fn open_to(resource: &AnyResource, peer: Device) -> Result<()> {
+    match resource.as_ref().find::<Pool>().map(|pool| pool.enable_peer_access(peer)) {
+        None | Some(Err(Error::Unsupported(_))) => Ok(()),
+        Some(result) => result,
+    }
+}
+
+fn identical(first: &AnyResource, second: &AnyResource) -> bool {
+    first.as_ref().parts() == second.as_ref().parts()
 }
