@@ -1,0 +1,22 @@
+/* The parts of the package that ctypes cannot provide safely. */
+#ifndef WEIR_PYTHON_NATIVE_H
+#define WEIR_PYTHON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+
+/* Each adds its names to the module, and gives -1 with an exception set on failure. */
+int add_handle(PyObject* module);
+int add_exports(PyObject* module);
+int add_callbacks(PyObject* module);
+int add_type(PyObject* module, PyType_Spec* spec);
+
+/* Takes the GIL from any thread, or gives false if the interpreter is shutting down. */
+bool enter_python(PyGILState_STATE* state);
+void leave_python(PyGILState_STATE state);
+
+/* Drops a reference from any thread. Once the interpreter is shutting down, it is leaked. */
+void drop_object(void* object);
+
+#endif

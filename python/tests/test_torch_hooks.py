@@ -1,0 +1,117 @@
+"""The native hooks, called with PyTorch's signatures but without PyTorch."""
+
+import ctypes as c
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import weir
+
+MIB = 1 << 20
+HOOKS = f"{weir.get_library_dir()}/libweir_torch.so"
+
+
+@pytest.fixture(scope="module")
+def library():
+    loaded = c.CDLL(HOOKS)
+
+    def hook(name, *signature):
+        return c.CFUNCTYPE(*signature)((f"weir_torch_{name}", loaded))
+
+    return SimpleNamespace(
+        allocate=hook("allocate", c.c_void_p, c.c_size_t, c.c_int, c.c_void_p),
+        free=hook("free", None, c.c_void_p, c.c_size_t, c.c_int, c.c_void_p),
+        record_stream=hook("record_stream", None, c.c_void_p, c.c_void_p),
+        empty_cache=hook("empty_cache", None),
+        set_memory_fraction=hook("set_memory_fraction", None, c.c_double, c.c_int),
+    )
+
+
+@pytest.fixture
+def hooks(simulator, library):
+    return library
+
+
+@pytest.fixture(scope="module")
+def caller(tmp_path_factory):
+    path = tmp_path_factory.mktemp("caller") / "libc10.so"
+    source = Path(__file__).parent / "programs" / "torch_caller.cpp"
+    flags = "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wl,-soname,libc10.so"
+    subprocess.run(["c++", *flags, source, "-o", path], check=True)
+    loaded = c.CDLL(str(path))
+    loaded.try_allocate.restype = loaded.try_record_stream.restype = c.c_char_p
+    return loaded
+
+
+def test_a_second_device_gets_its_own_pool_and_stream(hooks, simulator):
+    stream = simulator.stream(device=1)
+    with simulator.on_device(0):
+        ptr = hooks.allocate(MIB, 1, stream.handle)
+        assert [weir.current_pool(n).statistics().live_bytes for n in (0, 1)] == [0, MIB]
+        with simulator.hold(stream):
+            stream.memset(ptr, 1, MIB)
+            hooks.free(ptr, MIB, 1, stream.handle)
+            assert hooks.allocate(MIB, 1, stream.handle) == ptr
+            hooks.free(ptr, MIB, 1, stream.handle)
+    assert weir.current_pool(1).statistics().live_bytes == 0
+
+
+def test_devices_that_both_hold_tensors_can_reach_each_others(hooks, simulator):
+    weir.set_current_resource(weir.DevicePool(1))
+    blocks = [hooks.allocate(MIB, device, None) for device in (0, 1)]
+    for device in 0, 1:
+        weir.Buffer(1, weir.current_pool(device)).synchronize()
+        stream = simulator.stream(1 - device)
+        stream.memset(blocks[device], 7, MIB)
+        stream.synchronize()
+        hooks.free(blocks[device], MIB, device, None)
+
+
+def test_reuse_follows_a_declared_stream(hooks, simulator):
+    weir.set_current_resource(weir.DevicePool(0, max_size=2 * MIB))
+    owner, other = simulator.stream(), simulator.stream()
+    ptr = hooks.allocate(2 * MIB, 0, owner.handle)
+    owner.synchronize()
+    with simulator.hold(other):
+        other.memset(ptr, 1, MIB)
+        hooks.record_stream(ptr, other.handle)
+        hooks.free(ptr, 2 * MIB, 0, owner.handle)
+        again = hooks.allocate(2 * MIB, 0, owner.handle)
+        owner.memset(again, 2, MIB)
+        assert not owner.is_idle()
+    owner.synchronize()
+    hooks.free(again, 2 * MIB, 0, owner.handle)
+
+
+def test_empty_and_foreign_tensors_are_left_alone(hooks, pool):
+    weir.set_current_resource(pool)
+    assert hooks.allocate(0, 0, None) is None
+    hooks.free(None, 0, 0, None)
+    hooks.record_stream(0x1234500, None)
+    assert pool.statistics().peak_live_bytes == 0
+
+
+def test_empty_cache_and_the_fraction_reach_a_pool_under_an_adaptor(hooks, pool):
+    weir.set_current_resource(weir.StatisticsAdaptor(pool))
+    hooks.free(hooks.allocate(MIB, 0, None), MIB, 0, None)
+    assert pool.statistics().held_bytes > 0
+    hooks.empty_cache()
+    assert pool.statistics().held_bytes == 0
+    hooks.set_memory_fraction(0.25, 0)
+    assert pool.max_size == weir.device_memory(0)[1] // 4
+
+
+def test_running_out_throws_torchs_exception(hooks, caller):
+    weir.set_current_resource(weir.DevicePool(0, max_size=2 * MIB))
+    outcome = caller.try_allocate(hooks.allocate, c.c_size_t(3 * MIB))
+    assert outcome.startswith(b"OutOfMemoryError: CUDA out of memory. Weir: ")
+    assert b"limit" in outcome
+
+
+def test_a_resource_that_cannot_record_a_stream_says_so(hooks, simulator, caller):
+    weir.set_current_resource(weir.DriverPool(0))
+    ptr, stream = hooks.allocate(MIB, 0, None), simulator.stream()
+    arguments = c.c_void_p(ptr), c.c_void_p(stream.handle)
+    assert caller.try_record_stream(hooks.record_stream, *arguments).startswith(b"RuntimeError")
+    hooks.free(ptr, MIB, 0, None)

@@ -1,0 +1,199 @@
+"""Resources that add one behaviour to another. Each owns its upstream, and they stack."""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import weir._abi as abi
+from weir import _native
+from weir._callbacks import require_callable, user_data
+from weir._native import Handle
+from weir._results import record
+from weir.resource import Resource, ref_of
+
+
+class Adaptor(Resource):
+    """The base of the adaptors."""
+
+    _upstream: Resource
+
+    def _wrap(self, upstream: Resource, handle: Handle) -> None:
+        self._upstream = upstream
+        self._own(handle)
+
+    @property
+    def upstream(self) -> Resource:
+        return self._upstream
+
+
+class LimitAdaptor(Adaptor):
+    """Refuses a request that would take the live bytes past `limit`.
+
+    Each size counts rounded up to `granularity`.
+    """
+
+    def __init__(self, upstream: Resource, limit: int, *, granularity: int = 256) -> None:
+        self._wrap(upstream, abi.limit_adaptor_create(ref_of(upstream), limit, granularity))
+
+    @property
+    def limit(self) -> int:
+        return abi.limit_adaptor_get_limit(self._ref)
+
+    @limit.setter
+    def limit(self, limit: int) -> None:
+        abi.limit_adaptor_set_limit(self._ref, limit)
+
+    @property
+    def live_bytes(self) -> int:
+        return abi.limit_adaptor_get_live_bytes(self._ref)
+
+
+@dataclass
+class AllocationCounters:
+    """Bytes and blocks: live now, at their peak, and ever allocated."""
+
+    live_bytes: int = 0
+    peak_live_bytes: int = 0
+    total_bytes: int = 0
+    live_blocks: int = 0
+    peak_live_blocks: int = 0
+    total_blocks: int = 0
+
+
+class StatisticsAdaptor(Adaptor):
+    """Counts bytes and blocks."""
+
+    def __init__(self, upstream: Resource) -> None:
+        self._wrap(upstream, abi.statistics_adaptor_create(ref_of(upstream)))
+
+    def counters(self) -> AllocationCounters:
+        """Those of the innermost scope; with none open, since the adaptor was made."""
+        return record(AllocationCounters, abi.statistics_adaptor_get_counters(self._ref))
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[AllocationCounters]:
+        """Counts from zero, for all threads. The result is filled in when the block ends."""
+        counters = AllocationCounters()
+        abi.statistics_adaptor_push_scope(self._ref)
+        try:
+            yield counters
+        finally:
+            final = record(AllocationCounters, abi.statistics_adaptor_pop_scope(self._ref))
+            vars(counters).update(vars(final))
+
+
+@dataclass(frozen=True)
+class TrackedBlock:
+    """An outstanding block. `stack` is the native call stack, if stacks are captured."""
+
+    ptr: int
+    nbytes: int
+    alignment: int
+    stream: int
+    stack: str | None
+
+
+class TrackingAdaptor(Adaptor):
+    """Remembers each outstanding block, and refuses a free that matches none."""
+
+    def __init__(self, upstream: Resource, *, capture_stacks: bool = False) -> None:
+        self._wrap(upstream, abi.tracking_adaptor_create(ref_of(upstream), capture_stacks))
+
+    def outstanding(self) -> list[TrackedBlock]:
+        """The live blocks, oldest first."""
+        blocks = []
+
+        def visit(address: int) -> int:
+            seen = abi.weir_tracked_block.from_address(address)
+            stack = seen.stack and seen.stack.decode(errors="replace")
+            blocks.append(
+                TrackedBlock(seen.ptr, seen.bytes, seen.alignment, seen.stream or 0, stack)
+            )
+            return 0
+
+        with user_data(visit) as data:
+            abi.tracking_adaptor_visit(self._ref, _native.BLOCK_VISITOR, data)
+        _native.drop(data)
+        return blocks
+
+    def report(self) -> str:
+        return abi.tracking_adaptor_report(self._ref)
+
+
+class LoggingAdaptor(Adaptor):
+    """Logs every request in RMM's CSV format. With no path, it is the variable `RMM_LOG_FILE`."""
+
+    def __init__(
+        self,
+        upstream: Resource,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        auto_flush: bool = False,
+    ) -> None:
+        name = None if path is None else os.fsencode(path)
+        self._wrap(upstream, abi.logging_adaptor_create(ref_of(upstream), name, auto_flush))
+
+    def flush(self) -> None:
+        abi.logging_adaptor_flush(self._ref)
+
+
+class FailureCallbackAdaptor(Adaptor):
+    """Calls `callback(nbytes)` when the upstream is out of memory, and retries if it gives True."""
+
+    def __init__(
+        self, upstream: Resource, callback: Callable[[int], bool], *, max_retries: int = 8
+    ) -> None:
+        require_callable(callback, "callback")
+        with user_data(lambda nbytes: bool(callback(nbytes))) as data:
+            handle = abi.failure_callback_adaptor_create(
+                ref_of(upstream), max_retries, _native.FAILURE_CALLBACK, data, _native.DESTRUCTOR
+            )
+        self._wrap(upstream, handle)
+
+
+class AlignmentAdaptor(Adaptor):
+    """Raises the alignment of each request of at least `threshold` bytes."""
+
+    def __init__(self, upstream: Resource, alignment: int, *, threshold: int = 0) -> None:
+        self._wrap(upstream, abi.alignment_adaptor_create(ref_of(upstream), alignment, threshold))
+
+
+class PrefetchAdaptor(Adaptor):
+    """Prefetches each new block of managed memory to the device."""
+
+    def __init__(self, upstream: Resource) -> None:
+        self._wrap(upstream, abi.prefetch_adaptor_create(ref_of(upstream)))
+
+
+class LockAdaptor(Adaptor):
+    """Lets one thread at a time into a resource that is not thread-safe."""
+
+    def __init__(self, upstream: Resource) -> None:
+        self._wrap(upstream, abi.lock_adaptor_create(ref_of(upstream)))
+
+
+class FallbackAdaptor(Adaptor):
+    """Asks `secondary` when `primary`, the upstream, is out of memory."""
+
+    def __init__(self, primary: Resource, secondary: Resource) -> None:
+        refs = ref_of(primary, "primary"), ref_of(secondary, "secondary")
+        self._wrap(primary, abi.fallback_adaptor_create(*refs))
+
+
+class RoutingAdaptor(Adaptor):
+    """Sends requests of up to `max_small_bytes` to `small`, the upstream, and others to `large`."""
+
+    def __init__(self, small: Resource, large: Resource, max_small_bytes: int) -> None:
+        refs = ref_of(small, "small"), ref_of(large, "large")
+        self._wrap(small, abi.routing_adaptor_create(*refs, max_small_bytes))
+
+
+class PropertyAdaptor(Adaptor):
+    """Has one more property than its upstream. Names that begin with "weir." are reserved."""
+
+    def __init__(self, upstream: Resource, name: str, value: bytes = b"") -> None:
+        copy = (ctypes.c_char * len(value)).from_buffer_copy(value)
+        place = ctypes.addressof(copy), len(copy)
+        self._wrap(upstream, abi.property_adaptor_create(ref_of(upstream), name, *place))

@@ -1,0 +1,183 @@
+"""Pools. A size of None is no bound."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import weir._abi as abi
+from weir._arguments import device_ordinal
+from weir._native import Handle
+from weir._results import bound, record
+from weir.errors import InvalidArgumentError
+from weir.resource import Resource, ref_of
+
+_BACKINGS = {"auto": abi.BACKING_AUTO, "mapped": abi.BACKING_MAPPED, "slabs": abi.BACKING_SLABS}
+
+
+def pool_properties(**settings: int | None) -> Handle:
+    """The C ABI's properties. A setting that is None keeps its default."""
+    properties = abi.pool_properties_create()
+    for name, value in settings.items():
+        if value is not None:
+            try:
+                getattr(abi, f"pool_properties_set_{name}")(properties, value)
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"{name}: {error}") from None
+    return properties
+
+
+@dataclass(frozen=True)
+class PoolStatistics:
+    """A pool at one moment, in bytes."""
+
+    live_bytes: int
+    """Allocated and not freed."""
+    peak_live_bytes: int
+    held_bytes: int
+    """Taken from the card or the upstream."""
+    peak_held_bytes: int
+    pending_bytes: int
+    """Freed, but waiting for a graph or for another stream than the one that allocated it."""
+    peak_pending_bytes: int
+    cached_bytes: int
+    """Free, for one stream at once and for the others in stream order."""
+    graph_bytes: int
+    """The part of `pending_bytes` that live graphs hold."""
+    remapped_bytes: int
+    """The total of all pages that have been moved."""
+    reserved_address_bytes: int
+    max_size: int | None
+    page_size: int
+
+
+class Pool(Resource):
+    """The base of Weir's own pools."""
+
+    def statistics(self) -> PoolStatistics:
+        counters = abi.pool_get_statistics(self._ref)
+        return replace(record(PoolStatistics, counters), max_size=bound(counters.max_size))
+
+    def trim(self, keep: int = 0) -> int:
+        """Gives idle memory back until at most `keep` bytes are held, and says how many went."""
+        return abi.pool_trim(self._ref, keep)
+
+    @property
+    def max_size(self) -> int | None:
+        """The most that the pool holds. Lowering it trims the pool."""
+        return self.statistics().max_size
+
+    @max_size.setter
+    def max_size(self, size: int | None) -> None:
+        abi.pool_set_max_size(self._ref, abi.UNLIMITED if size is None else size)
+
+    @property
+    def backing(self) -> Literal["mapped", "slabs"]:
+        return "mapped" if abi.pool_get_backing(self._ref) == abi.BACKING_MAPPED else "slabs"
+
+    def enable_peer_access(self, device: int) -> None:
+        """Lets `device` read and write all the pool's memory, present and future."""
+        abi.pool_enable_peer_access(self._ref, device)
+
+    def extent(self, ptr: int) -> tuple[int, int]:
+        """The address and size of the physical page or slab that contains `ptr`."""
+        return abi.pool_get_extent(self._ref, ptr)
+
+
+class DevicePool(Pool):
+    """A stream-ordered pool of device memory. It grows on demand, and moves idle pages to fit."""
+
+    def __init__(
+        self,
+        device: int | None = None,
+        *,
+        initial_size: int = 0,
+        max_size: int | None = None,
+        release_threshold: int | None = None,
+        page_size: int | None = None,
+        backing: Literal["auto", "mapped", "slabs"] = "auto",
+        compact: bool = False,
+        eager_fences: bool = False,
+    ) -> None:
+        if backing not in _BACKINGS:
+            raise InvalidArgumentError(f"backing must be one of {[*_BACKINGS]}, not {backing!r}")
+        properties = pool_properties(
+            device=device,
+            initial_size=initial_size,
+            max_size=max_size,
+            release_threshold=release_threshold,
+            page_size=page_size,
+            backing=_BACKINGS[backing],
+            compact=compact,
+            eager_fences=eager_fences,
+        )
+        self._own(abi.device_pool_create(properties))
+
+
+class PinnedPool(Pool):
+    """A pool of pinned host memory on one NUMA node, by default the calling thread's."""
+
+    def __init__(
+        self,
+        *,
+        initial_size: int = 0,
+        max_size: int | None = None,
+        release_threshold: int | None = None,
+        numa_node: int | None = None,
+    ) -> None:
+        properties = pool_properties(
+            initial_size=initial_size,
+            max_size=max_size,
+            release_threshold=release_threshold,
+            numa_node=numa_node,
+        )
+        self._own(abi.pinned_pool_create(properties))
+
+
+class SlabPool(Pool):
+    """A pool over large allocations from any other resource."""
+
+    def __init__(
+        self,
+        upstream: Resource,
+        *,
+        initial_size: int = 0,
+        max_size: int | None = None,
+        release_threshold: int | None = None,
+        eager_fences: bool = False,
+    ) -> None:
+        properties = pool_properties(
+            initial_size=initial_size,
+            max_size=max_size,
+            release_threshold=release_threshold,
+            eager_fences=eager_fences,
+        )
+        self._own(abi.slab_pool_create(ref_of(upstream, "upstream"), properties))
+
+
+class DriverPool(Resource):
+    """A pool of the driver's, the kind behind `cudaMallocAsync`."""
+
+    def __init__(
+        self,
+        device: int | None = None,
+        *,
+        initial_size: int = 0,
+        max_size: int | None = None,
+        release_threshold: int | None = None,
+    ) -> None:
+        properties = pool_properties(
+            device=device,
+            initial_size=initial_size,
+            max_size=max_size,
+            release_threshold=release_threshold,
+        )
+        self._own(abi.driver_pool_create(properties))
+
+    @classmethod
+    def borrow(cls, native_handle: int, device: int | None = None) -> "DriverPool":
+        """A resource over an existing `cudaMemPool_t`, which must outlive it."""
+        return cls._adopt(abi.driver_pool_borrow(device_ordinal(device), native_handle))
+
+    @property
+    def native_handle(self) -> int:
+        """The `cudaMemPool_t`, valid as long as the resource."""
+        return abi.driver_pool_get_native_handle(self._ref)

@@ -1,0 +1,45 @@
+"""Weir as the current resource of RMM's Python package, which cuDF and the rest of RAPIDS use."""
+
+import functools
+from typing import Any
+
+import rmm
+from cuda.bindings import runtime
+
+from weir._arguments import Stream
+from weir._blocks import Blocks
+from weir.current import set_current_resource
+from weir.errors import NoDriverError
+from weir.resource import Resource
+
+__all__ = ["install", "record_stream"]
+
+_blocks = Blocks()
+
+
+# Kept for good: RMM's C++ side can outlive the Python object, and only borrows its functions.
+@functools.cache
+def _bridge(device: int) -> Any:
+    return rmm.mr.CallbackMemoryResource(
+        functools.partial(_blocks.allocate, device), _blocks.deallocate
+    )
+
+
+def install(resource: Resource | None = None) -> None:
+    """Makes RMM allocate from each device's current resource.
+
+    A given resource is made current. A device with none set gets a `DevicePool` at its first
+    allocation. Existing buffers stay with the resource that served them.
+    """
+    status, count = runtime.cudaGetDeviceCount()
+    if status != runtime.cudaError_t.cudaSuccess:
+        raise NoDriverError(f"RMM finds no GPU: {status.name}")
+    if resource is not None:
+        set_current_resource(resource)
+    for device in range(count):
+        rmm.mr.set_per_device_resource(device, _bridge(device))
+
+
+def record_stream(buffer: Any, stream: Stream) -> None:
+    """Declares that `stream` also uses an `rmm.DeviceBuffer`, so that reuse follows that work."""
+    _blocks.record_stream(buffer.ptr, stream)
