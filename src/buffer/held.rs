@@ -11,6 +11,11 @@ use crate::order::{Gate, Position, Progress, Standing, Timeline};
 use crate::resource::AnyResource;
 use crate::sync::Mutex;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// A pool that is out of memory waits for a free that another thread has begun. The wait is
+/// bounded, because the free may be a user's function that is waiting for this thread.
+const LONGEST_WAIT: Duration = Duration::from_millis(200);
 
 struct Held {
     resource: AnyResource,
@@ -65,13 +70,13 @@ impl Buffer {
         }
         let held = Mutex::new(Some(Held { resource, usage, gate }));
         janitor::add(move |effort| {
-            let mut waiting = held.lock();
+            let Some(mut waiting) = held.try_lock_for(LONGEST_WAIT) else { return false };
             let over = waiting.take_if(|held| held.is_over(effort));
-            let done = waiting.is_none();
-            drop(waiting);
-            if let Some(held) = over {
+            if let Some(held) = &over {
                 report(held.resource.as_ref().deallocate_sync(address, layout));
             }
+            let done = waiting.is_none();
+            drop(waiting);
             done
         });
         true

@@ -66,6 +66,28 @@ static inline weir_status make_slabs_over_pool(weir_any_resource** out) {
   return make_slabs_over(make_pool(WEIR_UNLIMITED, WEIR_BACKING_AUTO, false), out);
 }
 
+/* The handle is the only owner of the BufferResource. */
+static inline weir_status make_budgeted(weir_resource_ref (*get)(const weir_buffer_resource*),
+                                        weir_any_resource** out) {
+  const char *key = "pinned_memory", *value = "on";
+  weir_any_resource* pool = NULL;
+  weir_buffer_resource* br = NULL;
+  CHECK_OK(make_device_pool(&pool));
+  CHECK_OK(weir_buffer_resource_from_options(weir_any_resource_ref(pool), &key, &value, 1, &br));
+  const weir_status status = weir_resource_ref_promote(get(br), out);
+  weir_buffer_resource_release(br);
+  weir_any_resource_release(pool);
+  return status;
+}
+
+static inline weir_status make_budgeted_device(weir_any_resource** out) {
+  return make_budgeted(weir_buffer_resource_device_ref, out);
+}
+
+static inline weir_status make_budgeted_pinned(weir_any_resource** out) {
+  return make_budgeted(weir_buffer_resource_try_pinned_ref, out);
+}
+
 typedef struct resource_kind {
   const char* name;
   weir_status (*make)(weir_any_resource** out);
@@ -85,6 +107,8 @@ static const resource_kind resource_kinds[] = {
     {"device pool on slabs", make_device_slabs, false, true, false},
     {"slabs over a pool", make_slabs_over_pool, false, true, false},
     {"pinned pool", make_pinned_pool, true, true, false},
+    {"a BufferResource's device", make_budgeted_device, false, true, false},
+    {"a BufferResource's pinned", make_budgeted_pinned, true, true, false},
 };
 
 #define RESOURCE_KIND_COUNT (sizeof resource_kinds / sizeof resource_kinds[0])
