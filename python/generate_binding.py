@@ -23,6 +23,7 @@ ANNOTATIONS = {"bool": "bool", "double": "float", "void": "None"}
 PREAMBLE = '''"""Generated from weir.h by generate_binding.py; do not edit."""
 
 import ctypes as c
+import functools
 from typing import Any
 
 from weir._arguments import signed, text, unsigned
@@ -31,7 +32,6 @@ from weir._native import Handle
 from weir.errors import error_for
 
 SIZE_MAX = c.c_size_t(-1).value
-INT64_MAX = 2**63 - 1
 '''
 
 BINDER = """
@@ -42,8 +42,9 @@ def _bind(name: str, result: Any, *parameters: Any) -> Any:
     return c.CFUNCTYPE(result, *parameters)((name, library))
 
 
-def _own(pointer: c.c_void_p, release: Any) -> Handle:
-    return Handle(pointer.value or 0, c.cast(release, c.c_void_p).value or 0)
+@functools.cache
+def _address_of(name: str) -> int:
+    return c.cast(library[name], c.c_void_p).value or 0
 
 
 def _take_text(pointer: c.c_char_p) -> str:
@@ -165,7 +166,7 @@ def output(header: Header, name: str, kind: CType) -> tuple[str, str, str]:
     if target.base == "char":
         return "str", "c.c_char_p()", f"_take_text({name})"
     if release := header.release_of(target):
-        return "Handle", f"{holder}()", f"_own({name}, _{release})"
+        return "Handle", f"{holder}()", f"Handle({name}.value or 0, _address_of({release!r}))"
     annotation, value = result(header, f"{name}.value", target)
     return annotation, f"{holder}()", value
 

@@ -31,6 +31,8 @@ def unsigned(value: SupportsIndex, bits: int, name: str) -> int:
 
 def signed(value: SupportsIndex, bits: int, name: str) -> int:
     half = 1 << (bits - 1)
+    if type(value) is int and -half <= value < half:
+        return value
     return _integer(value, -half, half - 1, name)
 
 

@@ -37,6 +37,19 @@ def test_uploads_staged_through_the_default_pinned_pool_arrive(cupy, current):
         assert [array.get()[-1] for array in arrays] == list(range(20))
 
 
+def test_pinned_memory_does_not_wait_for_the_stream(cupy, torch):
+    import cupyx
+
+    cupyx.empty_pinned(MIB, "u1")
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream), cupy.cuda.ExternalStream(stream.cuda_stream):
+        torch.cuda._sleep(2_000_000_000)
+        kept = cupyx.empty_pinned(1024, "u1")
+        assert not stream.query()
+    stream.synchronize()
+    del kept
+
+
 def test_running_out_raises_cupys_error_with_weirs_explanation(cupy):
     weir.set_current_resource(weir.DevicePool(max_size=8 * MIB))
     with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match=r"Weir: .*limit"):

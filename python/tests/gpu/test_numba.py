@@ -7,8 +7,11 @@ import weir
 MIB = 1 << 20
 
 
-def test_a_kernel_runs_on_memory_from_the_current_pool(numba_cuda, current):
+def test_a_kernel_runs_on_memory_from_the_current_pool(numba_cuda, current, monkeypatch):
     from numba import cuda
+
+    # The compiler of numba-cuda 0.30 needs this name, which NumPy 2.5 removed.
+    monkeypatch.setitem(vars(np), "row_stack", vars(np).get("row_stack", np.vstack))
 
     @cuda.jit
     def double(values):
