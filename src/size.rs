@@ -23,12 +23,14 @@ pub struct Layout {
 impl Layout {
     #[inline]
     pub fn new(bytes: usize, alignment: usize) -> Result<Self> {
+        Self::checked(bytes, alignment).ok_or_else(|| Self::refuse(bytes, alignment))
+    }
+
+    #[inline(always)]
+    pub fn checked(bytes: usize, alignment: usize) -> Option<Self> {
         let alignment = if alignment == 0 { DEFAULT_ALIGNMENT } else { alignment };
-        if alignment.is_power_of_two() && alignment <= MAX_ALIGNMENT && bytes <= MAX_BYTES {
-            Ok(Self { bytes, alignment })
-        } else {
-            Err(Self::refuse(bytes, alignment))
-        }
+        let good = alignment.is_power_of_two() && alignment <= MAX_ALIGNMENT && bytes <= MAX_BYTES;
+        good.then_some(Self { bytes, alignment })
     }
 
     #[cold]

@@ -308,6 +308,9 @@ typedef struct weir_pool_statistics {
    * Freed, but waiting for a graph or for another stream than the one that allocated it.
    */
   size_t pending_bytes;
+  /**
+   * With several streams it can be low by up to 1 MiB for each.
+   */
   size_t peak_pending_bytes;
   /**
    * Free, for one stream at once and for the others in stream order.
@@ -599,8 +602,8 @@ weir_status weir_routing_adaptor_create(struct weir_resource_ref small_blocks,
 /**
  * Allocates memory for work queued on `stream` from now on.
  *
- * A device pool waits for no kernel unless it is at its limit and is backed by slabs or asked
- * during a capture. A pool of host memory waits only at its limit.
+ * A device pool waits for no kernel unless it is at its limit and is backed by slabs, asked during
+ * a capture, or out of addresses. A pool of host memory waits only at its limit.
  * `WEIR_ERROR_MISSING_PROPERTY` if the resource is synchronous only.
  */
 weir_status weir_allocate(struct weir_resource_ref resource,

@@ -3,16 +3,43 @@
 use super::convert::{RawRef, answer_address};
 use crate::driver::{Stream, life};
 use crate::error::{Status, WEIR_OK, guard};
+use crate::resource::Resource;
 use crate::size::Layout;
 use std::ffi::c_void;
 
 /// Allocates memory for work queued on `stream` from now on.
 ///
-/// A device pool waits for no kernel unless it is at its limit and is backed by slabs or asked
-/// during a capture. A pool of host memory waits only at its limit.
+/// A device pool waits for no kernel unless it is at its limit and is backed by slabs, asked during
+/// a capture, or out of addresses. A pool of host memory waits only at its limit.
 /// `WEIR_ERROR_MISSING_PROPERTY` if the resource is synchronous only.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_allocate(
+    resource: RawRef,
+    stream: Stream,
+    bytes: usize,
+    alignment: usize,
+    out: *mut *mut c_void,
+) -> Status {
+    match common_call(resource, bytes, alignment).filter(|_| !out.is_null()) {
+        Some((native, layout)) => answer_address(out, || native.allocate(stream, layout)),
+        None => allocate_otherwise(resource, stream, bytes, alignment, out),
+    }
+}
+
+/// One of Weir's own resources and good arguments. Keeping all else out of line halves the
+/// instructions that a pool's caller pays for the boundary.
+#[inline(always)]
+fn common_call<'call>(
+    resource: RawRef,
+    bytes: usize,
+    alignment: usize,
+) -> Option<(&'call dyn Resource, Layout)> {
+    let layout = Layout::checked(bytes, alignment).filter(|_| bytes != 0 && life::is_running())?;
+    Some((resource.native()?, layout))
+}
+
+#[inline(never)]
+fn allocate_otherwise(
     resource: RawRef,
     stream: Stream,
     bytes: usize,
@@ -30,6 +57,22 @@ pub unsafe extern "C" fn weir_allocate(
 /// `WEIR_ERROR_INVALID_ARGUMENT`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_deallocate(
+    resource: RawRef,
+    stream: Stream,
+    ptr: *mut c_void,
+    bytes: usize,
+    alignment: usize,
+) -> Status {
+    match common_call(resource, bytes, alignment).filter(|_| !ptr.is_null()) {
+        Some((native, layout)) => {
+            guard(|| native.deallocate(stream, ptr.expose_provenance(), layout))
+        }
+        None => deallocate_otherwise(resource, stream, ptr, bytes, alignment),
+    }
+}
+
+#[inline(never)]
+fn deallocate_otherwise(
     resource: RawRef,
     stream: Stream,
     ptr: *mut c_void,

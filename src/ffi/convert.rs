@@ -5,7 +5,7 @@
 
 use crate::driver::life;
 use crate::error::{Error, Result, Status, guard};
-use crate::resource::{AnyResource, Resource, ResourceRef, Vtable};
+use crate::resource::{AnyResource, Node, Resource, ResourceRef, Vtable};
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::{null, null_mut};
@@ -31,6 +31,13 @@ impl RawRef {
             return Err(life::ended());
         }
         self.get_in_any_process()
+    }
+
+    /// The resource, if it is one of Weir's own.
+    #[inline(always)]
+    pub(super) fn native<'call>(self) -> Option<&'call dyn Resource> {
+        // SAFETY: the header requires a ref that is passed in to be null or valid.
+        unsafe { Node::resource_of(self.object, self.vtable) }
     }
 
     /// For calls that take no lock and leave the driver alone.

@@ -13,6 +13,7 @@ const MOST_UNFENCED_FREES: u32 = 1024;
 /// What is charged, once between fences, for each stretch of this size that small frees empty.
 const STRETCH: usize = 2 * MIB;
 
+#[repr(C)]
 pub struct Ledger {
     timeline: Arc<Timeline>,
     /// The ranges freed on the stream and not known to be fenced, and the latest of their numbers.
@@ -57,7 +58,7 @@ impl Ledger {
     pub fn count(&mut self, bytes: usize) -> bool {
         self.bytes += bytes;
         self.frees += 1;
-        self.bytes > self.budget || self.frees >= MOST_UNFENCED_FREES
+        (self.bytes >= self.budget) | (self.frees >= MOST_UNFENCED_FREES)
     }
 
     /// A tiny unfenced free can keep a whole idle page from other streams, so charge for the page.
@@ -76,12 +77,10 @@ impl Ledger {
         if number != self.unfenced_number {
             self.turn(number);
         }
-        match self.unfenced.last_mut() {
-            Some(last) if last.start == range.start => last.end = last.end.max(range.end),
-            _ => self.unfenced.push(range),
-        }
+        self.unfenced.push(range);
     }
 
+    #[cold]
     fn turn(&mut self, number: u64) {
         if self.unfenced_number <= self.timeline.recorded() {
             self.unfenced.clear();

@@ -65,7 +65,7 @@ impl Bound {
         Ok(Self { stream, _entered })
     }
 
-    /// For a handle that is not one of the default ones.
+    /// For a handle that is not one of the default ones, or whose context is already current.
     #[inline(always)]
     pub fn explicit(stream: Stream) -> Self {
         Self { stream, _entered: Entered::NOTHING }

@@ -26,6 +26,22 @@ impl Node {
         Self { resource: Box::new(resource), owner }
     }
 
+    /// The resource behind the two words of a ref, if they name a node.
+    ///
+    /// # Safety
+    /// As [`ResourceRef::from_parts`].
+    #[inline(always)]
+    pub unsafe fn resource_of<'a>(
+        object: *mut c_void,
+        vtable: *const Vtable,
+    ) -> Option<&'a dyn Resource> {
+        // SAFETY: Weir's table is only ever paired with a node.
+        std::ptr::eq(vtable, &NATIVE)
+            .then(|| unsafe { object.cast::<Self>().as_ref() })
+            .flatten()
+            .map(|node| &*node.resource)
+    }
+
     pub fn as_ref(&self) -> ResourceRef<'_> {
         ResourceRef {
             object: std::ptr::from_ref(self).cast_mut().cast(),

@@ -35,11 +35,17 @@ impl Request<'_> {
 impl Core {
     #[inline(always)]
     pub(super) fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
-        if !stream.is_default() && self.is_plain() {
+        if self.is_plain() && self.takes_as_it_is(stream) {
             let bound = Bound::explicit(stream);
             return self.allocate_on(&bound, layout);
         }
         self.allocate_bound(stream, layout)
+    }
+
+    /// Whether the handle needs no change of context to mean what it should.
+    #[inline(always)]
+    pub(super) fn takes_as_it_is(&self, stream: Stream) -> bool {
+        !stream.is_default() || self.home.is_some_and(|home| home.context.is_current())
     }
 
     #[inline(always)]
@@ -193,7 +199,7 @@ impl Core {
     #[inline(never)]
     fn settle_peak(&self) {
         for lane in self.lanes.iter().filter(|lane| lane.credit.get() > 0) {
-            lane.enter().lane.credit.give_up(&self.counters.charged);
+            lane.enter().lane.credit.give_up(&self.counters);
         }
         self.counters.charged.raise_peak(self.live_bytes());
     }

@@ -94,7 +94,9 @@ impl Core {
         };
         (supply.max_size, supply.limit) = (max_size, limit);
         self.live_cap.store(live_cap, Relaxed);
-        self.unfenced_cap.store(MOST_UNFENCED.min(max_size / UNFENCED_SHARE), Relaxed);
+        let unfenced =
+            if self.eager_fences { 0 } else { MOST_UNFENCED.min(max_size / UNFENCED_SHARE) };
+        self.unfenced_cap.store(unfenced, Relaxed);
     }
 
     /// The bytes that the limit still allows.

@@ -1,10 +1,10 @@
 //! A pool's byte counts and their peaks.
 
 use crate::size::MIB;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-/// The most credit that a lane keeps.
+/// The most credit that a lane keeps, once several have had some.
 const MOST_CREDIT: usize = 2 * MIB;
 
 /// Each has a cache line to itself.
@@ -46,6 +46,8 @@ pub struct Counters {
     pub held: Gauge,
     pub pending: Gauge,
     pub remapped: AtomicUsize,
+    /// Set when one lane first calls in another's credit. Until then credit has no bound.
+    pub shared: AtomicBool,
 }
 
 /// Bytes that one lane has counted as live and that are not. Most calls change only this, so
@@ -77,17 +79,20 @@ impl Credit {
 
     /// Counts a free.
     #[inline(always)]
-    pub fn earn(&self, bytes: usize, charged: &Gauge) {
+    pub fn earn(&self, bytes: usize, counters: &Counters) {
         let credit = self.get() + bytes;
-        if credit <= MOST_CREDIT {
+        if !counters.shared.load(Relaxed) || credit <= MOST_CREDIT {
             self.0.store(credit, Relaxed);
         } else {
             self.0.store(MOST_CREDIT / 2, Relaxed);
-            charged.subtract(credit - MOST_CREDIT / 2);
+            counters.charged.subtract(credit - MOST_CREDIT / 2);
         }
     }
 
-    pub fn give_up(&self, charged: &Gauge) {
-        charged.subtract(self.0.swap(0, Relaxed));
+    pub fn give_up(&self, counters: &Counters) {
+        if !counters.shared.load(Relaxed) {
+            counters.shared.store(true, Relaxed);
+        }
+        counters.charged.subtract(self.0.swap(0, Relaxed));
     }
 }

@@ -24,6 +24,7 @@ pub struct PoolStatistics {
     pub peak_held_bytes: usize,
     /// Freed, but waiting for a graph or for another stream than the one that allocated it.
     pub pending_bytes: usize,
+    /// With several streams it can be low by up to 1 MiB for each.
     pub peak_pending_bytes: usize,
     /// Free, for one stream at once and for the others in stream order.
     pub cached_bytes: usize,

@@ -16,7 +16,7 @@ const PARKED_WEIGHT: usize = 8;
 impl Core {
     #[inline(always)]
     pub(super) fn deallocate(&self, stream: Stream, address: usize, bytes: usize) -> Result<()> {
-        if stream.is_default() {
+        if !self.takes_as_it_is(stream) {
             return self.deallocate_bound(stream, address, bytes);
         }
         self.deallocate_on(&Bound::explicit(stream), address, bytes)
@@ -64,7 +64,7 @@ impl Core {
                 arena.ledger.count_emptied(address, arena.heap.range(merged).len());
             }
         }
-        entry.lane.credit.earn(size, &self.counters.charged);
+        entry.lane.credit.earn(size, &self.counters);
         if self.is_fence_due(&mut entry, size) {
             self.fence(entry, bound);
         }
@@ -73,7 +73,7 @@ impl Core {
 
     #[inline(always)]
     fn is_fence_due(&self, entry: &mut Entry<'_>, size: usize) -> bool {
-        entry.arena.ledger.count(size) | self.eager_fences | entry.arena.timeline().is_wanted()
+        entry.arena.ledger.count(size) | entry.arena.timeline().is_wanted()
     }
 
     /// If the fence fails, the frees before it wait for a later one.
@@ -108,8 +108,8 @@ impl Core {
         let Some(ticket) = ticket else { return Ok(()) };
         match self.retire(address, bytes)? {
             (mut owner, node, None) if Zone::of(size) == Zone::Small => {
-                self.counters.pending.add(size);
                 owner.arena.parking.enqueue(node, slot, &ticket.timeline, number);
+                owner.arena.parking.count(size, &self.counters.pending);
             }
             (mut owner, node, None) => {
                 owner.arena.park(node, ticket.into(), &self.counters.pending)
@@ -127,8 +127,8 @@ impl Core {
     fn try_enqueue(&self, entry: &Entry<'_>, number: u64, address: usize, bytes: usize) -> bool {
         let Some(mut owner) = self.lanes.try_enter_likely_owner(address) else { return false };
         let Some(node) = owner.arena.heap.retire_plain(address, bytes) else { return false };
-        owner.lane.credit.earn(footprint(bytes), &self.counters.charged);
-        self.counters.pending.add(footprint(bytes));
+        owner.lane.credit.earn(footprint(bytes), &self.counters);
+        owner.arena.parking.count(footprint(bytes), &self.counters.pending);
         owner.arena.parking.enqueue(node, entry.lane.slot, entry.arena.timeline(), number);
         true
     }
@@ -205,7 +205,7 @@ impl Core {
             return Err(wrong_size(address, live.bytes, bytes));
         }
         owner.arena.heap.retire(address);
-        owner.lane.credit.earn(footprint(bytes), &self.counters.charged);
+        owner.lane.credit.earn(footprint(bytes), &self.counters);
         let ties = if live.marked { owner.arena.ties.remove(&address) } else { None };
         Ok((owner, live.node, ties))
     }

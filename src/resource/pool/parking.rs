@@ -3,12 +3,13 @@
 use super::counters::Gauge;
 use crate::heap::{Heap, NodeId, fit, footprint};
 use crate::order::{Gate, Progress, Tickets, Timeline};
-use crate::size::Layout;
+use crate::size::{Layout, MIB};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// Above this many queues, empty ones are dropped.
 const KEPT_QUEUES: usize = 64;
+const COUNTED_BATCH: usize = MIB;
 
 /// Small blocks that one other stream has freed, with their fences' numbers, oldest first.
 /// This is the common case, and allocates nothing.
@@ -19,6 +20,8 @@ struct Queue {
 }
 
 pub struct Parking {
+    /// Queued bytes that the pool's count of pending bytes does not have yet.
+    uncounted: usize,
     queues: Vec<Queue>,
     /// A guess at the queue of the stream in each lane.
     by_lane: [u8; 256],
@@ -27,7 +30,7 @@ pub struct Parking {
 
 impl Default for Parking {
     fn default() -> Self {
-        Self { queues: Vec::new(), by_lane: [0; 256], gated: Vec::new() }
+        Self { uncounted: 0, queues: Vec::new(), by_lane: [0; 256], gated: Vec::new() }
     }
 }
 
@@ -50,6 +53,19 @@ impl Parking {
         };
         queue.latest = queue.latest.max(number);
         queue.blocks.push_back((number, node));
+    }
+
+    /// Counts queued bytes as pending, in batches.
+    #[inline(always)]
+    pub fn count(&mut self, bytes: usize, pending: &Gauge) {
+        self.uncounted += bytes;
+        if self.uncounted >= COUNTED_BATCH {
+            self.publish(pending);
+        }
+    }
+
+    pub fn publish(&mut self, pending: &Gauge) {
+        pending.add(std::mem::take(&mut self.uncounted));
     }
 
     #[cold]
@@ -112,6 +128,7 @@ impl Parking {
 
     /// Frees the blocks that have come this far, and gives the fences among theirs that are pending.
     pub fn release(&mut self, heap: &mut Heap, progress: Progress, pending: &Gauge) -> Tickets {
+        self.publish(pending);
         let (mut bytes, mut debts) = (0, Tickets::default());
         let mut free = |node| {
             let size = heap.range(node).len();

@@ -57,7 +57,10 @@ impl Core {
 
     pub(super) fn survey(&self) -> Survey<'_> {
         let mut entries: Vec<_> = self.lanes.iter().map(Lane::enter).collect();
-        entries.iter_mut().for_each(|entry| entry.arena.heap.flush_recent());
+        for entry in &mut entries {
+            entry.arena.heap.flush_recent();
+            entry.arena.parking.publish(&self.counters.pending);
+        }
         Survey { entries }
     }
 }
