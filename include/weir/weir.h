@@ -273,6 +273,10 @@ typedef struct weir_tracked_block {
    * The allocation's call stack as text, or NULL if stacks are not captured.
    */
   const char *stack;
+  /**
+   * The allocating thread's label, or NULL.
+   */
+  const char *label;
 } weir_tracked_block;
 
 /**
@@ -959,6 +963,24 @@ weir_status weir_current_resource_reset(int device);
 weir_status weir_current_resource_prepare(int device, struct weir_any_resource **out);
 
 /**
+ * Describes the pool's statistics, pages and blocks as one JSON object, which `weir report` reads.
+ * Pass the text to `weir_string_free`. Other threads' use of the pool stops while it is copied.
+ */
+weir_status weir_pool_snapshot(struct weir_resource_ref pool, char **out);
+
+/**
+ * Labels this thread's allocations from now on, for tracking adaptors, leak reports and snapshots.
+ * The text is copied, and has at most 255 bytes. NULL or "" is no label. It slows no allocation
+ * that is not tracked.
+ */
+weir_status weir_set_allocation_label(const char *label);
+
+/**
+ * This thread's label, or "". The next `weir_set_allocation_label` overwrites it.
+ */
+const char *weir_allocation_label(void);
+
+/**
  * The device's free and total bytes, as the driver counts them: what a pool holds is not free.
  */
 weir_status weir_device_get_memory(int device, size_t *out_free, size_t *out_total);
@@ -1110,8 +1132,8 @@ weir_status weir_tracking_adaptor_visit(struct weir_resource_ref adaptor,
                                         void *user_data);
 
 /**
- * Describes the outstanding blocks, oldest first: a line `0x...: N B` each, then its stack. Pass
- * the text to `weir_string_free`.
+ * Describes the outstanding blocks, oldest first: a line `0x...: N B "label"` each, then its
+ * stack. Pass the text to `weir_string_free`.
  */
 weir_status weir_tracking_adaptor_report(struct weir_resource_ref adaptor, char **out);
 

@@ -28,7 +28,7 @@ pub use tier::Tier;
 use crate::driver::{Attribute, Device, OwnedStream, Stream};
 use crate::error::{Error, Result};
 use crate::order::{Home, this_thread};
-use crate::resource::pool::Pool;
+use crate::resource::debug;
 use crate::resource::pool_properties::{PoolProperties, refuse_if};
 use crate::resource::property::{
     WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_HOST_ACCESSIBLE, WEIR_PROPERTY_STREAM_ORDERED,
@@ -89,7 +89,7 @@ pub fn supports_pinned(device: Device) -> Result<bool> {
 
 fn pinned_pool(properties: &PoolProperties, home: Home) -> Result<AnyResource> {
     let device = if properties.device == -1 { home.device.ordinal() } else { properties.device };
-    Pool::pinned(&PoolProperties { device, ..properties.clone() }).map(AnyResource::new)
+    debug::pinned_pool(&PoolProperties { device, ..properties.clone() })
 }
 
 /// Checks that a resource can be a BufferResource's device resource, and gives its device.

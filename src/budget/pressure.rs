@@ -1,6 +1,7 @@
 //! When to spill, and how much.
 
 use super::{BufferResource, MemoryType, Reservation, dying};
+use crate::driver::nvtx;
 use crate::error::{Error, Result};
 use crate::resource::ResourceRef;
 use crate::resource::adaptor::branches;
@@ -34,6 +35,7 @@ impl BufferResource {
     /// One pass. Spillable buffers come after the functions of priority 0 and above.
     pub fn spill(&self, wanted: usize) -> usize {
         let _relief = Relief::begin(&self.relieving);
+        let _range = (wanted > 0).then(|| nvtx::Range::begin(c"spill", wanted));
         let mut freed = self.spiller.run(0.., wanted);
         freed += self.spill_shelf(wanted.saturating_sub(freed));
         freed.saturating_add(self.spiller.run(..0, wanted.saturating_sub(freed)))

@@ -4,7 +4,7 @@ use super::shelf::{Block, Fence, Items, Motion, outside_capture};
 use super::spill::in_spill_function;
 use super::{MemoryType, Owner, Tier, dying};
 use crate::buffer::{Active, Buffer};
-use crate::driver::{Stream, life};
+use crate::driver::{Stream, life, nvtx};
 use crate::error::{Error, Result, warn};
 use parking_lot::MutexGuard;
 use std::sync::Arc;
@@ -77,6 +77,7 @@ impl Spillable {
         }
         let block = items.begin(self.id, Motion::Restoring);
         drop(items);
+        let _range = nvtx::Range::begin(c"restore", self.size);
         let room = self.owner.reserve_and_spill(self.size, false);
         let restored = room.and_then(|room| self.owner.transfer(&block, room, &stream));
         self.owner.shelf.finish(self.id, restored.as_ref().ok().cloned(), restored.is_ok().into());
@@ -116,6 +117,7 @@ impl Spillable {
         }
         let block = items.begin(self.id, Motion::Spilling);
         drop(items);
+        let _range = nvtx::Range::begin(c"spill", self.size);
         self.owner.spill_item(self.id, &block).map(|moved| _ = moved.wait())
     }
 

@@ -13,6 +13,7 @@ pub mod life;
 mod mapping;
 pub mod memory;
 mod native_pool;
+pub mod nvtx;
 pub mod process;
 mod stream;
 pub mod topology;

@@ -54,3 +54,8 @@ pub fn copy_on_host(to: usize, from: usize, bytes: usize) {
         with_exposed_provenance_mut::<u8>(to).copy_from(with_exposed_provenance(from), bytes);
     }
 }
+
+pub fn set_on_host(address: usize, value: u8, count: usize) {
+    // SAFETY: the range is live host memory.
+    unsafe { with_exposed_provenance_mut::<u8>(address).write_bytes(value, count) };
+}

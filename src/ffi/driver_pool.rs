@@ -1,12 +1,12 @@
 //! The driver's own pool, and sharing one between processes.
 
-use super::convert::{RawRef, answer_address, create_resource, fill, read};
+use super::convert::{RawRef, answer_address, create, create_resource, fill, read};
 use super::pool_properties::or_default;
 use crate::driver::{Device, ExportKind};
 use crate::error::{Error, Status};
-use crate::resource::AnyResource;
 use crate::resource::pool_properties::{ExportCode, PoolProperties, export_from};
 use crate::resource::source::{DriverPool, SharedBlock};
+use crate::resource::{AnyResource, debug};
 use std::ffi::{c_int, c_void};
 
 const DRIVER_POOL: &str = "a driver pool";
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn weir_driver_pool_create(
     properties: *const PoolProperties,
     out: *mut *mut AnyResource,
 ) -> Status {
-    create_resource(out, || DriverPool::new(&or_default(properties)))
+    create(out, || DriverPool::new(&or_default(properties)).and_then(debug::driver_pool))
 }
 
 /// Makes a resource over an existing `cudaMemPool_t` of `device`, which must outlive it and is
@@ -74,8 +74,9 @@ pub unsafe extern "C" fn weir_driver_pool_borrow(
     native_handle: *mut c_void,
     out: *mut *mut AnyResource,
 ) -> Status {
-    create_resource(out, || {
+    create(out, || {
         DriverPool::borrow(Device::new(device)?, native_handle.expose_provenance())
+            .and_then(debug::driver_pool)
     })
 }
 

@@ -2,7 +2,7 @@
 
 use super::convert::{RawRef, answer, borrow, create, destroy};
 use crate::error::{Error, Status, guard};
-use crate::resource::AnyResource;
+use crate::resource::{AnyResource, debug};
 
 /// Borrows an owned resource. NULL gives the null ref.
 #[unsafe(no_mangle)]
@@ -53,6 +53,9 @@ pub unsafe extern "C" fn weir_resource_equal(a: RawRef, b: RawRef) -> bool {
 pub unsafe extern "C" fn weir_resource_get_upstream(resource: RawRef, out: *mut RawRef) -> Status {
     let no_adaptor = || Error::InvalidArgument("the resource is not an adaptor".into());
     answer(out, || {
-        resource.get_in_any_process()?.upstream().map(RawRef::from).ok_or_else(no_adaptor)
+        debug::bare(resource.get_in_any_process()?)
+            .upstream()
+            .map(RawRef::from)
+            .ok_or_else(no_adaptor)
     })
 }

@@ -92,6 +92,8 @@ pub struct TrackedBlock {
     pub stream: Stream,
     /// The allocation's call stack as text, or NULL if stacks are not captured.
     pub stack: *const c_char,
+    /// The allocating thread's label, or NULL.
+    pub label: *const c_char,
 }
 
 /// A status other than `WEIR_OK` ends the visit and becomes its status.
@@ -109,7 +111,7 @@ pub unsafe extern "C" fn weir_tracking_adaptor_visit(
     guard(|| {
         let visitor = visitor.ok_or_else(|| null_argument("visitor"))?;
         adaptor.find::<Tracking>(TRACKING)?.outstanding().into_iter().try_for_each(|block| {
-            let stack = block.stack.and_then(|stack| CString::new(stack.to_string()).ok());
+            let stack = block.stack().and_then(|stack| CString::new(stack).ok());
             let block = TrackedBlock {
                 struct_size: size_of::<TrackedBlock>(),
                 ptr: std::ptr::with_exposed_provenance_mut(block.address),
@@ -117,6 +119,7 @@ pub unsafe extern "C" fn weir_tracking_adaptor_visit(
                 alignment: block.layout.alignment(),
                 stream: block.stream,
                 stack: stack.as_ref().map_or(std::ptr::null(), |stack| stack.as_ptr()),
+                label: block.label.as_ref().map_or(std::ptr::null(), |label| label.as_ptr()),
             };
             // SAFETY: the user's function, given a block that outlives the call.
             call_user("a block visitor", || unsafe { visitor(user_data, &block) })
@@ -124,8 +127,8 @@ pub unsafe extern "C" fn weir_tracking_adaptor_visit(
     })
 }
 
-/// Describes the outstanding blocks, oldest first: a line `0x...: N B` each, then its stack. Pass
-/// the text to `weir_string_free`.
+/// Describes the outstanding blocks, oldest first: a line `0x...: N B "label"` each, then its
+/// stack. Pass the text to `weir_string_free`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_tracking_adaptor_report(
     adaptor: RawRef,

@@ -1,16 +1,16 @@
 //! Weir's pools. A call that takes a pool also takes an adaptor over one.
 
-use super::convert::{RawRef, answer, answer_address, create_resource, fill, place, read};
+use super::convert::{RawRef, answer, answer_address, create, fill, place, read};
 use super::driver_pool::IpcHandle;
 use super::pool_properties::or_default;
 use crate::driver::{Device, memory};
 use crate::error::{Error, Result, Status, guard};
-use crate::resource::AnyResource;
 use crate::resource::pool::{Pool, PoolStatistics};
 use crate::resource::pool_properties::{BackingCode, PoolProperties, checked_max_size};
+use crate::resource::{AnyResource, debug};
 use std::ffi::{c_int, c_void};
 
-const POOL: &str = "a Weir pool, or an adaptor over one";
+pub(super) const POOL: &str = "a Weir pool, or an adaptor over one";
 
 /// For a call about memory that may lie behind either upstream of an adaptor.
 fn ask_each<T>(stack: RawRef, ask: impl Fn(&Pool) -> Result<T>) -> Result<T> {
@@ -26,7 +26,7 @@ pub unsafe extern "C" fn weir_device_pool_create(
     properties: *const PoolProperties,
     out: *mut *mut AnyResource,
 ) -> Status {
-    create_resource(out, || Pool::device(&or_default(properties)))
+    create(out, || debug::device_pool(&or_default(properties)))
 }
 
 /// Makes a pool of pinned host memory on one NUMA node, which every device can reach. It hands out
@@ -36,7 +36,7 @@ pub unsafe extern "C" fn weir_pinned_pool_create(
     properties: *const PoolProperties,
     out: *mut *mut AnyResource,
 ) -> Status {
-    create_resource(out, || Pool::pinned(&or_default(properties)))
+    create(out, || debug::pinned_pool(&or_default(properties)))
 }
 
 /// Makes a pool over slabs of `upstream`, which it owns and whose properties it has. Slabs are taken
@@ -47,7 +47,7 @@ pub unsafe extern "C" fn weir_slab_pool_create(
     properties: *const PoolProperties,
     out: *mut *mut AnyResource,
 ) -> Status {
-    create_resource(out, || Pool::over(upstream.get()?.promote()?, &or_default(properties)))
+    create(out, || debug::slab_pool(upstream.get()?.promote()?, &or_default(properties)))
 }
 
 /// Gives `WEIR_BACKING_MAPPED` or `WEIR_BACKING_SLABS`.

@@ -1,23 +1,23 @@
 //! The plain resources, and users' own.
 
-use super::convert::{RawRef, create_resource};
+use super::convert::{RawRef, create, create_resource};
 use crate::driver::Device;
 use crate::error::Status;
 use crate::resource::adaptor::StreamOrdered;
 use crate::resource::source::Direct;
-use crate::resource::{AnyResource, User, Vtable};
+use crate::resource::{AnyResource, User, Vtable, debug};
 use std::ffi::{c_int, c_void};
 
 /// Ordinary host memory. It needs no driver. All host resources are equal.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_host_resource_create(out: *mut *mut AnyResource) -> Status {
-    create_resource(out, || Ok(Direct::host()))
+    create(out, || debug::direct(Direct::host()))
 }
 
 /// Page-locked host memory that every device can reach, as from `cudaHostAlloc`. All are equal.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pinned_resource_create(out: *mut *mut AnyResource) -> Status {
-    create_resource(out, Direct::pinned)
+    create(out, || debug::direct(Direct::pinned()?))
 }
 
 /// Device memory, as from `cudaMalloc`. Those of one device are equal.
@@ -26,7 +26,7 @@ pub unsafe extern "C" fn weir_device_resource_create(
     device: c_int,
     out: *mut *mut AnyResource,
 ) -> Status {
-    create_resource(out, || Direct::device(Device::new(device)?))
+    create(out, || debug::direct(Direct::device(Device::new(device)?)?))
 }
 
 /// Managed memory, as from `cudaMallocManaged`. Those of one device are equal.
@@ -35,7 +35,7 @@ pub unsafe extern "C" fn weir_managed_resource_create(
     device: c_int,
     out: *mut *mut AnyResource,
 ) -> Status {
-    create_resource(out, || Direct::managed(Device::new(device)?))
+    create(out, || debug::direct(Direct::managed(Device::new(device)?)?))
 }
 
 /// Makes a resource that owns `object`. The table is copied, and its `release` is called once,

@@ -1,7 +1,10 @@
 //! Everything that must be over before a freed block is used again.
 
-use super::{Bound, Capture, KeptStream, Position, Progress, Standing, Ticket, Tickets, Timeline};
-use crate::driver::{Context, GraphNode, StreamId};
+use super::{
+    Bound, Capture, Home, KeptStream, Position, Progress, Standing, Ticket, Tickets, Timeline,
+};
+use crate::driver::{Context, Device, GraphNode, Stream, StreamId, life};
+use crate::error::Result;
 use std::sync::Arc;
 
 /// What a live block is tied to, besides the stream on which it will be freed.
@@ -26,6 +29,17 @@ impl Ties {
     pub fn born_at(Position { capture, frontier, .. }: &Position) -> Self {
         let born_in = Some((capture.clone(), frontier.clone()));
         Self { born_in, graphs: vec![capture.clone()], ..Self::default() }
+    }
+
+    /// For a block allocated on this stream now.
+    pub fn at_birth(stream: Stream, home: Option<&Home>) -> Result<Self> {
+        let bound = if life::is_running() { Bound::at(stream, home)? } else { None };
+        Ok(match bound {
+            Some(bound) if bound.standing()? == Standing::Capturing => {
+                Self::born_at(&Position::of(&bound)?)
+            }
+            _ => Self::default(),
+        })
     }
 
     /// Declares a stream that uses the block, and the capture that it is in.
@@ -107,6 +121,34 @@ impl Gate {
                 after.extend(position.frontier)
             }
             _ => self.add_untouchable(&timeline()),
+        }
+    }
+
+    /// Waits for a ready stream. For any other, adds what must be waited for instead.
+    /// `fallback` is the context to assume if the driver will not name the stream's.
+    pub fn add_by_waiting(
+        &mut self,
+        stream: Stream,
+        home: Option<&Home>,
+        fallback: Option<Context>,
+    ) {
+        let bound = Bound::at(stream, home);
+        let context = match &bound {
+            Ok(None) => return self.add_idle(),
+            Ok(Some(bound)) => bound.context().ok(),
+            Err(_) => None,
+        };
+        let context =
+            context.or(fallback).or_else(|| Device::current().and_then(Device::context).ok());
+        let Some(context) = context else { return };
+        match bound.ok().flatten().map(|bound| (bound.standing(), bound)) {
+            Some((Ok(Standing::Ready(_)), bound)) if bound.stream.synchronize().is_ok() => {
+                self.add_idle()
+            }
+            Some((Ok(Standing::Capturing), bound)) => {
+                self.add_capturing(&bound, || Timeline::new(context))
+            }
+            _ => self.add_untouchable(&Timeline::new(context)),
         }
     }
 

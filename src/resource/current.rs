@@ -29,7 +29,7 @@ pub fn get(device: Device) -> Result<AnyResource> {
     if let Some(resource) = chosen.or_else(|| INITIAL.lock().get(&device).cloned()) {
         return Ok(resource);
     }
-    let initial = AnyResource::new(Direct::device(device)?);
+    let initial = super::debug::direct(Direct::device(device)?)?;
     Ok(INITIAL.lock().entry(device).or_insert(initial).clone())
 }
 
@@ -85,7 +85,7 @@ pub fn prepare(device: Device) -> Result<AnyResource> {
 /// Of two threads that come here at once, both get the first one's pool.
 fn choose_default_pool(device: Device) -> Result<AnyResource> {
     let properties = PoolProperties { device: device.ordinal(), ..PoolProperties::default() };
-    let pool = AnyResource::new(Pool::device(&properties)?);
+    let pool = super::debug::device_pool(&properties)?;
     let mut chosen = CHOSEN.lock();
     let choice = chosen.entry(device).or_insert(Choice { resource: pool.clone(), prepared: false });
     Ok(choice.resource.clone())

@@ -2,7 +2,9 @@
 
 pub mod adaptor;
 pub mod current;
+pub mod debug;
 mod handle;
+pub mod label;
 pub mod pool;
 pub mod pool_properties;
 pub mod property;

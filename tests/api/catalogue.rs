@@ -29,6 +29,15 @@ unsafe extern "C-unwind" fn never_retry(_: *mut c_void, _: usize, _: usize, _: *
     WEIR_OK
 }
 
+fn stack(upstream: Resource) -> Resource {
+    let small = create!(weir_limit_adaptor_create(upstream.0, 2 * MIB, 0)).unwrap();
+    let tracked = create!(weir_tracking_adaptor_create(upstream.0, false)).unwrap();
+    let either = create!(weir_fallback_adaptor_create(small.0, tracked.0)).unwrap();
+    let aligned = create!(weir_alignment_adaptor_create(either.0, 4 * KIB, KIB)).unwrap();
+    let logged = create!(weir_logging_adaptor_create(aligned.0, c"/dev/null".as_ptr(), false));
+    create!(weir_statistics_adaptor_create(logged.unwrap().0)).unwrap()
+}
+
 catalogue! {
     host_memory = host();
     pinned_memory = pinned();
@@ -63,5 +72,8 @@ catalogue! {
     prefetch_adaptor = create!(weir_prefetch_adaptor_create(managed().0)).unwrap();
     lock_adaptor = create!(weir_lock_adaptor_create(pool!().0)).unwrap();
     fallback_adaptor = create!(weir_fallback_adaptor_create(pool!(max_size: 2 * MIB).0, pool!().0)).unwrap();
+    stack_over_pool = stack(pool!());
+    stack_over_pinned_pool = stack(properties!().pinned_pool().unwrap());
+    pool_over_stack = properties!().slab_pool(*stack(device(0))).unwrap();
     routing_adaptor = create!(weir_routing_adaptor_create(pool!().0, device(0).0, MIB)).unwrap();
 }

@@ -26,8 +26,8 @@ impl<T> Blocks<T> {
         self.shard(address).lock().insert(address, note)
     }
 
-    pub fn contains(&self, address: usize) -> bool {
-        self.shard(address).lock().contains_key(&address)
+    pub fn get<V>(&self, address: usize, read: impl FnOnce(&T) -> V) -> Option<V> {
+        self.shard(address).lock().get(&address).map(read)
     }
 
     /// Runs a block's free on its note, which stays only if the free is refused. The note is taken

@@ -19,9 +19,11 @@ mod stream_ordered;
 mod tracking;
 
 pub use alignment::MinimumAlignment;
+pub(super) use blocks::Blocks;
 pub use branches::branches;
 pub use failure_callback::{Failure, FailureCallback};
 pub use fallback::Fallback;
+pub(super) use forward::{Adaptor, Call};
 pub use limit::Limit;
 pub use lock::Lock;
 pub use logging::Logging;

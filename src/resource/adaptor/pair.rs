@@ -146,7 +146,7 @@ impl<R: Rule> Adaptor for Pair<R> {
     }
 
     fn declare(&self, address: usize, stream: &KeptStream) -> Result<()> {
-        let side = self.side(self.of_second.contains(address));
+        let side = self.side(self.of_second.get(address, |()| ()).is_some());
         side.resource.as_ref().record_stream(address, stream)
     }
 }

@@ -5,9 +5,11 @@ use super::forward::{Adaptor, Call};
 use crate::driver::{Stream, life};
 use crate::error::{Result, warn};
 use crate::resource::source::{not_live, wrong_size};
-use crate::resource::{AnyResource, ResourceRef};
+use crate::resource::{AnyResource, ResourceRef, label};
 use crate::size::Layout;
 use std::backtrace::Backtrace;
+use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -20,16 +22,31 @@ pub struct Outstanding {
     pub address: usize,
     pub layout: Layout,
     pub stream: Stream,
+    pub label: Option<Arc<CStr>>,
     /// Its names are looked up only when it is printed.
-    pub stack: Option<Arc<Backtrace>>,
+    stack: Option<Arc<Backtrace>>,
     serial: u64,
+}
+
+impl Outstanding {
+    /// From the exported function outwards: the frames within it are Weir's own.
+    pub fn stack(&self) -> Option<String> {
+        let text = self.stack.as_ref()?.to_string();
+        let entry = text.find(": weir_").and_then(|name| text[..name].rfind('\n'));
+        Some(text[entry.map_or(0, |newline| newline + 1)..].to_owned())
+    }
 }
 
 impl fmt::Display for Outstanding {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{:#x}: {} B", self.address, self.layout.bytes())?;
-        self.stack.iter().try_for_each(|stack| write!(out, "{stack}"))
+        writeln!(out, "{:#x}: {} B{}", self.address, self.layout.bytes(), quoted(&self.label))?;
+        out.write_str(&self.stack().unwrap_or_default())
     }
+}
+
+/// Escaped, so that a label stays on its line.
+fn quoted(label: &Option<Arc<CStr>>) -> String {
+    label.iter().map(|label| format!(" {:?}", label.to_string_lossy())).collect()
 }
 
 pub struct Tracking {
@@ -59,6 +76,10 @@ impl Tracking {
         all
     }
 
+    pub fn label_at(&self, address: usize) -> Option<String> {
+        self.blocks.get(address, |block| Some(block.label.as_ref()?.to_string_lossy().into()))?
+    }
+
     pub fn report(&self) -> String {
         describe(&self.outstanding())
     }
@@ -79,6 +100,7 @@ impl Adaptor for Tracking {
             address,
             layout,
             stream: call.stream(),
+            label: label::current(),
             stack: self.capture_stacks.then(|| Arc::new(Backtrace::force_capture())),
             serial: self.made.fetch_add(1, Ordering::Relaxed),
         };
@@ -101,15 +123,33 @@ impl Adaptor for Tracking {
     }
 }
 
+/// A line for each label, the most bytes first. Nothing if no block has a label.
+fn totals_by_label(blocks: &[Outstanding]) -> String {
+    let mut totals = BTreeMap::<_, (usize, usize)>::new();
+    for block in blocks {
+        let (bytes, count) = totals.entry(&block.label).or_default();
+        (*bytes, *count) = (*bytes + block.layout.bytes(), *count + 1);
+    }
+    if totals.keys().all(|label| label.is_none()) {
+        return String::new();
+    }
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_by_key(|&(_, total)| std::cmp::Reverse(total));
+    let line =
+        |(label, (bytes, count))| format!("  {bytes} B in {count} block(s){}\n", quoted(label));
+    totals.into_iter().take(LEAKS_SHOWN).map(line).collect()
+}
+
 impl Drop for Tracking {
     fn drop(&mut self) {
         let (count, bytes) = self.totals();
         if count > 0 && !life::is_forked() {
-            let shown = count.min(LEAKS_SHOWN);
+            let (leaks, shown) = (self.outstanding(), count.min(LEAKS_SHOWN));
             warn(format_args!(
-                "a tracking adaptor was released with {bytes} bytes leaked in {count} block(s); \
-                 the oldest {shown}:\n{}",
-                describe(&self.outstanding()[..shown]).trim_end()
+                "a resource was released with {bytes} bytes leaked in {count} block(s)\n{}\
+                 The oldest {shown}:\n{}",
+                totals_by_label(&leaks),
+                describe(&leaks[..shown]).trim_end()
             ));
         }
     }

@@ -35,6 +35,14 @@ impl Backing {
         }
     }
 
+    /// Every mapped page or slab, by address.
+    pub fn pieces(&self) -> Vec<Range<usize>> {
+        match self {
+            Self::Mapped(mapped) => mapped.pages_in(0..usize::MAX).collect(),
+            Self::Slabs(slabs) => slabs.all().collect(),
+        }
+    }
+
     pub fn segment_of(&self, address: usize) -> usize {
         match self {
             Self::Mapped(mapped) => mapped.segment_of(address),

@@ -1,6 +1,7 @@
 //! What a pool holds, and why a request failed.
 
 use super::backing::{Backing, Supply};
+use super::survey::Survey;
 use super::{Core, Pool, slabs};
 use crate::driver::life;
 use crate::error::{Error, Result};
@@ -12,9 +13,10 @@ use std::sync::atomic::Ordering::Relaxed;
 /// A pool's byte counts. A block counts with its size rounded up to 256. While no call is in
 /// progress, `held_bytes` is `live_bytes + cached_bytes + pending_bytes`.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct PoolStatistics {
     /// `sizeof(weir_pool_statistics)`.
+    #[serde(skip)]
     pub struct_size: usize,
     /// Allocated and not freed.
     pub live_bytes: usize,
@@ -35,6 +37,7 @@ pub struct PoolStatistics {
     /// Addresses reserved for mapped pages; 0 on slabs.
     pub reserved_address_bytes: usize,
     /// `WEIR_UNLIMITED` if there is none.
+    #[serde(serialize_with = "super::snapshot::null_if_unlimited")]
     pub max_size: usize,
     /// No page is larger.
     pub page_size: usize,
@@ -55,7 +58,11 @@ impl Pool {
 
 impl Core {
     fn usage(&self, supply: &Supply) -> PoolStatistics {
-        let (survey, counters) = (self.survey(), &self.counters);
+        self.usage_in(supply, &self.survey())
+    }
+
+    pub(super) fn usage_in(&self, supply: &Supply, survey: &Survey<'_>) -> PoolStatistics {
+        let counters = &self.counters;
         let (live, held, pending) =
             (self.live_bytes(), counters.held.now(), counters.pending.now());
         let (reserved_address_bytes, page_size) = match &supply.backing {

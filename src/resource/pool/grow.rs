@@ -5,7 +5,7 @@ use super::backing::Backing;
 use super::mapped::Mapped;
 use super::refill::{Refill, Stage};
 use super::survey::Run;
-use crate::driver::PhysicalPage;
+use crate::driver::{PhysicalPage, nvtx};
 use crate::error::{Error, Result};
 use crate::heap::{Edges, Site, UNIT, Zone, footprint};
 use crate::order::Tickets;
@@ -91,6 +91,11 @@ impl Refill<'_> {
             let Some(site) = self.site(siting)? else { continue };
             loop {
                 let Some(plan) = self.plan(&site, stage, easy_room.min(room), room) else { break };
+                let moving = plan.moved.iter().map(Range::len).sum();
+                let _range = match moving {
+                    0 => nvtx::Range::begin(c"grow", plan.fresh),
+                    _ => nvtx::Range::begin(c"remap", moving),
+                };
                 let made = self.mapped().create(plan.fresh);
                 let bytes = made.iter().flatten().map(PhysicalPage::bytes).sum::<usize>();
                 if made.is_ok() && bytes < plan.fresh {
@@ -241,6 +246,7 @@ impl Core {
         let site = mapped.space.site(layout, mapped.granule, 0, false, |_, _| Edges::default());
         let card = mapped.card_room()?;
         let Some(site) = site.filter(|site| site.need <= card) else { return Ok(None) };
+        let _range = nvtx::Range::begin(c"grow", site.need);
         let fresh = mapped.create(site.need)?;
         if fresh.iter().map(PhysicalPage::bytes).sum::<usize>() < site.need {
             return Ok(None);

@@ -16,10 +16,12 @@ mod parking;
 mod refill;
 mod share;
 mod slabs;
+mod snapshot;
 mod survey;
 mod trim;
 
 pub use explain::PoolStatistics;
+pub use snapshot::Snapshot;
 
 use super::pool_properties::BackingKind;
 use super::property::WEIR_PROPERTY_STREAM_ORDERED;

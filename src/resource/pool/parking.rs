@@ -121,6 +121,13 @@ impl Parking {
             .for_each(|queue| queue.timeline.poll());
     }
 
+    /// Every parked block, and whether a graph holds it.
+    pub fn blocks(&self) -> impl Iterator<Item = (NodeId, bool)> {
+        let queued = self.queues.iter().flat_map(|queue| &queue.blocks);
+        let gated = self.gated.iter().map(|(node, gate)| (*node, gate.is_held_by_graph()));
+        queued.map(|&(_, node)| (node, false)).chain(gated)
+    }
+
     pub fn graph_bytes(&self, heap: &Heap) -> usize {
         let held = self.gated.iter().filter(|(_, gate)| gate.is_held_by_graph());
         held.map(|&(node, _)| heap.range(node).len()).sum()

@@ -2,6 +2,7 @@
 
 use super::Core;
 use super::backing::{Backing, Supply};
+use crate::driver::nvtx;
 use crate::error::Result;
 use crate::order::this_thread;
 use crate::resource::ResourceRef;
@@ -27,6 +28,10 @@ impl Slabs {
     pub fn slab_at(&self, address: usize) -> Option<Range<usize>> {
         let (&start, &size) = self.sizes.range(..=address).next_back()?;
         (address < start + size).then_some(start..start + size)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Range<usize>> {
+        self.sizes.iter().map(|(&start, &size)| start..start + size)
     }
 
     pub fn page_at(&self, address: usize) -> Option<Range<usize>> {
@@ -80,6 +85,7 @@ impl Core {
             if size < least {
                 return Ok(None);
             }
+            let _range = nvtx::Range::begin(c"grow", size);
             match self.errand(supply, size, || upstream.allocate_sync(Layout::new(size, 0)?)) {
                 Ok(start) => {
                     if let Backing::Slabs(slabs) = &mut supply.backing {

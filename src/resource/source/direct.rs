@@ -4,7 +4,7 @@ use super::{allocate_aligned, device_traits, not_live, wrong_size};
 use crate::driver::{Attribute, Context, Device, Stream, host, life, memory};
 use crate::error::{Error, Result};
 use crate::order::janitor::{self, Effort};
-use crate::order::{Bound, Gate, Home, KeptStream, Position, Progress, Standing, Ties, Timeline};
+use crate::order::{Gate, Home, KeptStream, Progress, Ties};
 use crate::resource::{Query, Resource, ResourceRef, Traits};
 use crate::size::{Bytes, Layout};
 use crate::sync::{Mutex, SpinLock};
@@ -100,6 +100,16 @@ impl Direct {
         Ok(Self { origin: Origin { kind, context: Some(home.context) }, home: Some(home), traits })
     }
 
+    /// The same for equal resources.
+    pub fn name(&self) -> String {
+        match self.origin.kind {
+            Kind::Host => "host".into(),
+            Kind::Pinned => "pinned".into(),
+            Kind::Device(device) => format!("device-{}", device.ordinal()),
+            Kind::Managed(device) => format!("managed-{}", device.ordinal()),
+        }
+    }
+
     /// The start of the system allocation that holds a live block.
     pub fn base_of(&self, address: usize) -> Result<usize> {
         self.with_block(address, |block| block.base)
@@ -163,29 +173,6 @@ impl Direct {
         }
         Ok(())
     }
-
-    /// Waits for a ready stream. For any other, adds to the gate what must be waited for instead.
-    fn order_after(&self, stream: Stream, gate: &mut Gate) {
-        let bound = Bound::at(stream, self.home.as_ref());
-        let context = match &bound {
-            Ok(None) => return gate.add_idle(),
-            Ok(Some(bound)) => bound.context().ok(),
-            Err(_) => None,
-        };
-        let context = context
-            .or(self.origin.context)
-            .or_else(|| Device::current().and_then(Device::context).ok());
-        let Some(context) = context else { return };
-        match bound.ok().flatten().map(|bound| (bound.standing(), bound)) {
-            Some((Ok(Standing::Ready(_)), bound)) if bound.stream.synchronize().is_ok() => {
-                gate.add_idle()
-            }
-            Some((Ok(Standing::Capturing), bound)) => {
-                gate.add_capturing(&bound, || Timeline::new(context))
-            }
-            _ => gate.add_untouchable(&Timeline::new(context)),
-        }
-    }
 }
 
 fn free_later(origin: Origin, base: usize, gate: Gate) {
@@ -206,21 +193,16 @@ fn free_later(origin: Origin, base: usize, gate: Gate) {
 
 impl Resource for Direct {
     fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
-        let bound = if life::is_running() { Bound::at(stream, self.home.as_ref())? } else { None };
-        let ties = match bound {
-            Some(bound) if bound.standing()? == Standing::Capturing => {
-                Ties::born_at(&Position::of(&bound)?)
-            }
-            _ => Ties::default(),
-        };
-        self.obtain(layout, ties)
+        self.obtain(layout, Ties::at_birth(stream, self.home.as_ref())?)
     }
 
     fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
         if !life::is_running() {
             return Ok(());
         }
-        self.release(address, layout, |gate| self.order_after(stream, gate))
+        self.release(address, layout, |gate| {
+            gate.add_by_waiting(stream, self.home.as_ref(), self.origin.context)
+        })
     }
 
     fn allocate_sync(&self, layout: Layout) -> Result<usize> {

@@ -1,0 +1,59 @@
+//! The variables `WEIR_DEBUG` and `WEIR_DEBUG_DIR`.
+
+use crate::error::{Error, Result};
+use std::env;
+use std::path::{self, PathBuf};
+
+#[derive(Default)]
+pub struct Switches {
+    pub leaks: bool,
+    pub log: bool,
+    pub poison: bool,
+    pub sanitizer: bool,
+    pub snapshot: bool,
+    folder: PathBuf,
+}
+
+impl Switches {
+    pub fn read() -> Result<Self> {
+        let mut switches = Self::default();
+        let words = env::var_os("WEIR_DEBUG").unwrap_or_default();
+        for word in words.to_string_lossy().replace(',', " ").split_whitespace() {
+            *match word.to_lowercase().as_str() {
+                "leaks" => &mut switches.leaks,
+                "log" => &mut switches.log,
+                "poison" => &mut switches.poison,
+                "sanitizer" => &mut switches.sanitizer,
+                "snapshot" => &mut switches.snapshot,
+                _ => {
+                    return Err(Error::InvalidArgument(format!(
+                        "WEIR_DEBUG has {word:?}, which is not leaks, log, poison, sanitizer or \
+                         snapshot"
+                    )));
+                }
+            } = true;
+        }
+        if switches.log || switches.snapshot {
+            switches.folder = folder()?;
+        }
+        Ok(switches)
+    }
+
+    pub fn any(&self) -> bool {
+        self.leaks || self.log || self.poison || self.sanitizer || self.snapshot
+    }
+
+    /// The process's id is in the name, so that the ranks of one job can share the folder.
+    pub fn file(&self, resource: &str, extension: &str) -> PathBuf {
+        self.folder.join(format!("weir-{}-{resource}.{extension}", std::process::id()))
+    }
+}
+
+/// Absolute, since the program may change its directory before a snapshot is due.
+fn folder() -> Result<PathBuf> {
+    let given = env::var_os("WEIR_DEBUG_DIR").filter(|given| !given.is_empty());
+    let given = given.unwrap_or(".".into());
+    std::fs::create_dir_all(&given).and_then(|()| path::absolute(&given)).map_err(|cause| {
+        Error::Io(format!("WEIR_DEBUG_DIR is {given:?}, which cannot be a folder: {cause}"))
+    })
+}
