@@ -118,6 +118,18 @@ need() {
     done
 }
 
+# need_from_debian PROGRAM PACKAGE: for a tool that has no wheel. Only root can install it; for anyone
+# else the check ends as skipped.
+need_from_debian() {
+    command -v "$1" >/dev/null && return
+    if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+        echo "Skipped: $1 is not installed. On Debian and Ubuntu it is in the package $2."
+        exit 77
+    fi
+    quietly apt-get update
+    quietly apt-get install --yes --no-install-recommends "$2"
+}
+
 # installed_weir release|debug: prints $WEIR_PREFIX if it is set, or else installs this checkout.
 installed_weir() {
     if [[ -n ${WEIR_PREFIX:-} ]]; then

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use anyhow::{Result, anyhow};
 use weir::driver::{Context, Device, Entered, OwnedStream};
-use weir::ffi::{self, AnyResource, RawRef, Status, Stream};
+use weir::ffi::{self, AnyResource, PoolStatistics, RawRef, Status, Stream};
 
 /// The current device, with its primary context current on this thread.
 pub struct Gpu {
@@ -52,15 +52,18 @@ fn check(status: Status) -> Result<()> {
     })
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct PoolOptions {
     pub max_size: Option<u64>,
     pub compact: bool,
 }
 
-pub struct Statistics {
-    pub peak_held_bytes: u64,
-    pub remapped_bytes: u64,
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Device,
+    Pinned,
+    Driver,
+    Managed,
 }
 
 pub struct Block {
@@ -74,21 +77,46 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(options: PoolOptions) -> Result<Self> {
+    pub fn new(gpu: &Gpu, options: PoolOptions) -> Result<Self> {
+        Self::of_kind(Kind::Device, gpu.device, options)
+    }
+
+    pub fn of_kind(kind: Kind, device: Device, options: PoolOptions) -> Result<Self> {
         let max_size = options.max_size.map_or(usize::MAX, |bytes| bytes as usize);
+        let device = device.ordinal();
         let mut properties = null_mut();
         let mut owner = null_mut();
         // SAFETY: results go to locals, and the properties are destroyed once, after their last use.
         unsafe {
             check(ffi::weir_pool_properties_create(&mut properties))?;
-            let made = check(ffi::weir_pool_properties_set_max_size(properties, max_size))
-                .and_then(|()| {
-                    check(ffi::weir_pool_properties_set_compact(properties, options.compact))
+            let mut make = || {
+                check(ffi::weir_pool_properties_set_device(properties, device))?;
+                check(ffi::weir_pool_properties_set_max_size(properties, max_size))?;
+                check(ffi::weir_pool_properties_set_compact(properties, options.compact))?;
+                check(match kind {
+                    Kind::Device => ffi::weir_device_pool_create(properties, &mut owner),
+                    Kind::Pinned => ffi::weir_pinned_pool_create(properties, &mut owner),
+                    Kind::Driver => ffi::weir_driver_pool_create(properties, &mut owner),
+                    Kind::Managed => ffi::weir_managed_resource_create(device, &mut owner),
                 })
-                .and_then(|()| check(ffi::weir_device_pool_create(properties, &mut owner)));
+            };
+            let made = make();
             ffi::weir_pool_properties_destroy(properties);
             made.map(|()| Self { owner, resource: ffi::weir_any_resource_ref(owner) })
         }
+    }
+
+    pub fn has(&self, property: &CStr) -> bool {
+        // SAFETY: `self` owns the resource, and the name is a C string.
+        unsafe { ffi::weir_resource_has_property(self.resource, property.as_ptr()) }
+    }
+
+    /// None on slabs.
+    pub fn mapped_page_size(&self) -> Result<Option<u64>> {
+        let mut backing = ffi::WEIR_BACKING_AUTO;
+        // SAFETY: `self` owns the resource, and the result goes to a local.
+        check(unsafe { ffi::weir_pool_get_backing(self.resource, &mut backing) })?;
+        Ok((backing == ffi::WEIR_BACKING_MAPPED).then_some(self.statistics()?.page_size as u64))
     }
 
     pub fn allocate(&self, stream: Stream, bytes: u64) -> Result<Block> {
@@ -104,15 +132,12 @@ impl Pool {
         check(unsafe { ffi::weir_deallocate(self.resource, stream, block.pointer, block.bytes, 0) })
     }
 
-    pub fn statistics(&self) -> Result<Statistics> {
-        let struct_size = size_of::<ffi::PoolStatistics>();
-        let mut raw = ffi::PoolStatistics { struct_size, ..Default::default() };
+    pub fn statistics(&self) -> Result<PoolStatistics> {
+        let struct_size = size_of::<PoolStatistics>();
+        let mut raw = PoolStatistics { struct_size, ..Default::default() };
         // SAFETY: `self` owns the resource, and the result goes to a local that states its size.
         check(unsafe { ffi::weir_pool_get_statistics(self.resource, &mut raw) })?;
-        Ok(Statistics {
-            peak_held_bytes: raw.peak_held_bytes as u64,
-            remapped_bytes: raw.remapped_bytes as u64,
-        })
+        Ok(raw)
     }
 }
 

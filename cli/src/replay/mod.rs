@@ -99,7 +99,7 @@ fn replay(gpu: &Gpu, mut log: Log, arguments: &Arguments) -> Result<Summary> {
             }
         };
         let peak = log.totals.peak_live_bytes;
-        least = Some(least::search(peak, statistics.peak_held_bytes, finishes)?);
+        least = Some(least::search(peak, statistics.peak_held_bytes as u64, finishes)?);
     }
 
     Ok(Summary {

@@ -20,7 +20,7 @@ pub struct Player<'gpu> {
 
 impl<'gpu> Player<'gpu> {
     pub fn new(gpu: &'gpu Gpu, options: PoolOptions) -> Result<Self> {
-        Ok(Self { gpu, pool: Pool::new(options)?, streams: Vec::new(), blocks: Vec::new() })
+        Ok(Self { gpu, pool: Pool::new(gpu, options)?, streams: Vec::new(), blocks: Vec::new() })
     }
 
     /// Plays the source from its start, and returns the time spent in the pool.

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde_json::json;
+use weir::ffi::PoolStatistics;
 
-use crate::gpu::{PoolOptions, Statistics};
+use crate::gpu::PoolOptions;
 use crate::log::Totals;
 
 pub struct Summary {
     pub device: String,
     pub options: PoolOptions,
     pub totals: Totals,
-    pub statistics: Statistics,
+    pub statistics: PoolStatistics,
     pub passes: u32,
     pub last_pass: Duration,
     pub least: Option<u64>,
@@ -66,8 +67,8 @@ impl Summary {
         row("Streams", totals.streams.to_string())?;
         row("Limit", self.options.max_size.map_or("none".into(), size))?;
         row("Peak live", size(totals.peak_live_bytes))?;
-        row("Peak held", beside_peak(self.statistics.peak_held_bytes))?;
-        row("Remapped", size(self.statistics.remapped_bytes))?;
+        row("Peak held", beside_peak(self.statistics.peak_held_bytes as u64))?;
+        row("Remapped", size(self.statistics.remapped_bytes as u64))?;
         if let Some(least) = self.least {
             row("Least limit", format!("{} (--max-size {least})", beside_peak(least)))?;
         }
