@@ -17,6 +17,9 @@ pub struct Gpu {
 
 impl Gpu {
     pub fn open() -> Result<Self> {
+        if std::env::var_os("WEIR_DEBUG").is_some_and(|switches| !switches.is_empty()) {
+            eprintln!("weir: WEIR_DEBUG is set, which can change the figures");
+        }
         let device = Device::current()?;
         let context = device.context()?;
         Ok(Self { device, context, _entered: context.enter()? })
@@ -109,6 +112,17 @@ impl Pool {
     pub fn has(&self, property: &CStr) -> bool {
         // SAFETY: `self` owns the resource, and the name is a C string.
         unsafe { ffi::weir_resource_has_property(self.resource, property.as_ptr()) }
+    }
+
+    pub fn snapshot(&self) -> Result<String> {
+        let mut text = null_mut();
+        // SAFETY: `self` owns the resource. The result is a C string, copied before it is freed.
+        unsafe {
+            check(ffi::weir_pool_snapshot(self.resource, &mut text))?;
+            let json = CStr::from_ptr(text).to_string_lossy().into_owned();
+            ffi::weir_string_free(text);
+            Ok(json)
+        }
     }
 
     /// None on slabs.

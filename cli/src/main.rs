@@ -2,9 +2,11 @@
 
 mod doctor;
 mod gpu;
+mod input;
 mod log;
 mod progress;
 mod replay;
+mod report;
 
 use std::process::ExitCode;
 
@@ -16,6 +18,8 @@ use clap::Parser;
 enum Command {
     /// Run an allocation log through Weir's device pool, and report memory and time.
     Replay(replay::Arguments),
+    /// Write one HTML page about a log or a pool's snapshot.
+    Report(report::Arguments),
     /// Say what this machine's driver supports, and what Weir will use.
     Doctor,
 }
@@ -23,6 +27,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Replay(arguments) => replay::run(&arguments),
+        Command::Report(arguments) => report::run(&arguments),
         Command::Doctor => doctor::run(),
     };
     match outcome {

@@ -1,16 +1,15 @@
-//! The numbered lines of a file that may be compressed.
+//! The numbered lines of a text.
 
-use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
+use std::io::{BufRead, ErrorKind};
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use lzma_rust2::XzReader;
 
-const XZ_MAGIC: &[u8] = b"\xfd7zXZ\0";
+use crate::input::Text;
+
 const LONGEST_LINE: usize = 64 << 10;
 
 pub struct Lines {
-    input: BufReader<Box<dyn Read>>,
+    input: Text,
     /// The current line, without its ending.
     pub text: Vec<u8>,
     /// Counted from 1.
@@ -21,21 +20,8 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn new(mut input: impl Read + 'static) -> io::Result<Self> {
-        let mut start = Vec::new();
-        (&mut input).take(XZ_MAGIC.len() as u64).read_to_end(&mut start)?;
-        let compressed = start == XZ_MAGIC;
-        let whole = BufReader::new(Cursor::new(start).chain(input));
-        let bytes: Box<dyn Read> =
-            if compressed { Box::new(XzReader::new(whole, true)) } else { Box::new(whole) };
-        let text = DecodeReaderBytesBuilder::new().build(bytes);
-        Ok(Self {
-            input: BufReader::with_capacity(64 << 10, Box::new(text)),
-            text: Vec::new(),
-            number: 0,
-            terminated: true,
-            after_carriage_return: false,
-        })
+    pub fn new(input: Text) -> Self {
+        Self { input, text: Vec::new(), number: 0, terminated: true, after_carriage_return: false }
     }
 
     /// Moves to the next line. False at the end of the file.

@@ -7,20 +7,18 @@ mod table;
 mod tests;
 
 use std::collections::hash_map::Entry;
-use std::fs::File;
-use std::io::{Read, stdin};
-use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
+use crate::input::Text;
 use lines::Lines;
 use row::{Action, Row, StreamName};
 use table::Table;
 
 /// Live bytes count each size rounded up to this, as the pool's statistics do.
-const ALIGNMENT: u64 = 256;
+pub const ALIGNMENT: u64 = 256;
 
 /// An allocation or a free, with addresses and stream handles replaced by small numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -43,6 +41,8 @@ pub struct Totals {
     pub streams: u32,
     pub live_bytes: u64,
     pub peak_live_bytes: u64,
+    /// The line that first reached the peak.
+    pub peak_line: u64,
     /// Rows that record an allocation which failed.
     pub failed_allocations: u64,
     /// Frees of blocks that were not live, such as those older than the log.
@@ -50,6 +50,32 @@ pub struct Totals {
     pub first_unmatched_line: Option<u64>,
     /// The last line, if it was incomplete and so left out.
     pub cut_off_line: Option<u64>,
+}
+
+impl Totals {
+    pub fn events(&self) -> u64 {
+        self.allocations + self.frees
+    }
+
+    /// What the log held that gave no event.
+    pub fn notes(&self) -> Vec<String> {
+        let failed = (self.failed_allocations > 0).then(|| {
+            format!(
+                "skipped allocations that failed in the logged run: {}",
+                self.failed_allocations
+            )
+        });
+        let unmatched = self.first_unmatched_line.map(|line| {
+            format!(
+                "skipped frees of blocks that were not live: {}, the first on line {line}. \
+                 Blocks older than the log are not in these figures",
+                self.unmatched_frees
+            )
+        });
+        let cut_off =
+            self.cut_off_line.map(|line| format!("skipped line {line}, which is cut off"));
+        [failed, unmatched, cut_off].into_iter().flatten().collect()
+    }
 }
 
 struct Block {
@@ -67,14 +93,9 @@ pub struct Log {
 }
 
 impl Log {
-    /// Opens a file, or standard input for `-`.
-    pub fn open(path: &Path) -> Result<Self> {
-        if path == Path::new("-") { Self::new(stdin()) } else { Self::new(File::open(path)?) }
-    }
-
-    pub fn new(input: impl Read + 'static) -> Result<Self> {
+    pub fn new(input: Text) -> Result<Self> {
         Ok(Self {
-            table: Table::new(Lines::new(input)?)?,
+            table: Table::new(Lines::new(input))?,
             live: FxHashMap::default(),
             spare_slots: Vec::new(),
             streams: FxHashMap::default(),
@@ -97,6 +118,19 @@ impl Log {
             }
         }
         Ok(None)
+    }
+
+    /// Indexed by an event's stream.
+    pub fn stream_names(&self) -> Vec<String> {
+        let mut names = vec![String::new(); self.streams.len()];
+        for (name, &number) in &self.streams {
+            names[number as usize] = match name {
+                StreamName::Legacy => "default".to_owned(),
+                StreamName::PerThread(thread) => format!("thread {thread}'s default"),
+                StreamName::Handle(handle) => format!("{handle:#x}"),
+            };
+        }
+        names
     }
 
     fn apply(&mut self, row: &Row, line: u64) -> Result<Option<Event>> {
@@ -135,7 +169,9 @@ impl Log {
         entry.insert(Block { slot, size: row.size, line });
         totals.allocations += 1;
         totals.live_bytes = live_bytes;
-        totals.peak_live_bytes = totals.peak_live_bytes.max(live_bytes);
+        if live_bytes > totals.peak_live_bytes {
+            (totals.peak_live_bytes, totals.peak_line) = (live_bytes, line);
+        }
         Ok(slot)
     }
 

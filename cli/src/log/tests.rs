@@ -14,12 +14,13 @@ const ROWS: &str = "\
 type Reading = (Vec<(u64, u32, u32)>, Totals);
 
 fn read(bytes: impl Into<Vec<u8>>) -> Result<Reading> {
-    let mut log = Log::new(Cursor::new(bytes.into()))?;
+    let mut log = Log::new(crate::input::decode(Cursor::new(bytes.into()))?)?;
     let mut events = Vec::new();
     while let Some(event) = log.next_event()? {
         events.push((event.bytes, event.slot, event.stream));
     }
-    Ok((events, log.totals))
+    // Line numbers differ between spellings of one log.
+    Ok((events, Totals { peak_line: 0, ..log.totals }))
 }
 
 fn rows(rows: &str) -> Reading {

@@ -1,12 +1,35 @@
 //! Finds the smallest limit under which a log finishes.
 
 use anyhow::{Result, bail};
+use bytesize::ByteSize;
+
+use super::{Player, Recording};
+use crate::gpu::{Gpu, OutOfMemory, PoolOptions};
+use crate::progress::Progress;
 
 /// The driver maps memory in multiples of this, so limits between two of them behave alike.
 const GRANULE: u64 = 2 << 20;
 
-/// `held` is what the pool took when the log did finish.
-pub fn search(peak: u64, held: u64, mut finishes: impl FnMut(u64) -> Result<bool>) -> Result<u64> {
+/// Replays the log on a new pool for each trial. `held` is what a pool took when it did finish.
+pub fn find(
+    gpu: &Gpu,
+    options: PoolOptions,
+    recording: &mut Recording,
+    peak: u64,
+    held: u64,
+    progress: &mut Progress,
+) -> Result<u64> {
+    search(peak, held, |limit| {
+        let activity = format!("trying a limit of {:.3}", ByteSize(limit));
+        let mut player = Player::new(gpu, PoolOptions { max_size: Some(limit), ..options })?;
+        match player.play(recording, progress, &activity) {
+            Err(error) if error.is::<OutOfMemory>() => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    })
+}
+
+fn search(peak: u64, held: u64, mut finishes: impl FnMut(u64) -> Result<bool>) -> Result<u64> {
     // A limit under one granule bounds live bytes, so it can be as low as the peak.
     if peak == 0 || (peak < GRANULE && finishes(peak)?) {
         return Ok(peak);

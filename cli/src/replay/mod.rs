@@ -1,22 +1,24 @@
 //! `weir replay`.
 
-mod least;
+pub mod least;
 mod player;
 mod source;
 mod summary;
 
-use std::io::{stderr, stdout};
+use std::io::stdout;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 
-use crate::gpu::{Gpu, OutOfMemory, PoolOptions};
+use crate::gpu::{Gpu, PoolOptions};
+use crate::input;
 use crate::log::Log;
 use crate::progress::Progress;
-use player::Player;
-use source::{Recording, Source};
+pub use player::Player;
+pub use source::Recording;
+use source::Source;
 use summary::Summary;
 
 #[derive(clap::Args)]
@@ -50,14 +52,14 @@ fn parse_limit(text: &str) -> Result<u64, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let name = || match arguments.trace.to_str() {
-        Some("-") => "standard input".to_owned(),
-        _ => arguments.trace.display().to_string(),
-    };
-    let log = Log::open(&arguments.trace).with_context(name)?;
+    let name = || input::name(&arguments.trace);
+    let text = input::open(&arguments.trace).with_context(name)?;
+    let log = Log::new(text).with_context(name)?;
     let gpu = Gpu::open()?;
     let summary = replay(&gpu, log, arguments).with_context(name)?;
-    summary.write_notes(&mut stderr())?;
+    for note in summary.totals.notes() {
+        eprintln!("weir: {note}");
+    }
     if arguments.json {
         summary.write_json(&mut stdout())?;
     } else {
@@ -89,17 +91,8 @@ fn replay(gpu: &Gpu, mut log: Log, arguments: &Arguments) -> Result<Summary> {
     if arguments.least
         && let Some(recording) = &mut recording
     {
-        let finishes = |limit| {
-            let max_size = Some(limit);
-            let activity = format!("trying a limit of {:.3}", ByteSize(limit));
-            let mut player = Player::new(gpu, PoolOptions { max_size, ..options })?;
-            match player.play(recording, &mut progress, &activity) {
-                Err(error) if error.is::<OutOfMemory>() => Ok(false),
-                outcome => outcome.map(|_| true),
-            }
-        };
-        let peak = log.totals.peak_live_bytes;
-        least = Some(least::search(peak, statistics.peak_held_bytes as u64, finishes)?);
+        let (peak, held) = (log.totals.peak_live_bytes, statistics.peak_held_bytes as u64);
+        least = Some(least::find(gpu, options, recording, peak, held, &mut progress)?);
     }
 
     Ok(Summary {

@@ -39,14 +39,18 @@ impl<'gpu> Player<'gpu> {
             let Some(last) = batch.last() else {
                 return Ok(elapsed);
             };
-            self.make_room_for(&batch)?;
-            let start = Instant::now();
-            for event in &batch {
-                self.apply(event).with_context(|| format!("line {}", event.line))?;
-            }
-            elapsed += start.elapsed();
+            elapsed += self.play_batch(&batch)?;
             progress.update(format_args!("{activity}, line {}", last.line));
         }
+    }
+
+    pub fn play_batch(&mut self, batch: &[Event]) -> Result<Duration> {
+        self.make_room_for(batch)?;
+        let start = Instant::now();
+        for event in batch {
+            self.apply(event).with_context(|| format!("line {}", event.line))?;
+        }
+        Ok(start.elapsed())
     }
 
     fn make_room_for(&mut self, batch: &[Event]) -> Result<()> {

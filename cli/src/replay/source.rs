@@ -58,6 +58,18 @@ impl Recording {
             progress.update(format_args!("reading line {}", last.line));
         }
     }
+
+    /// Visits every event with its number, counted from 1.
+    pub fn for_each(&mut self, mut visit: impl FnMut(u64, &Event) -> Result<()>) -> Result<()> {
+        self.restart()?;
+        let mut batch = Vec::new();
+        let mut numbers = 1..;
+        while self.unread > 0 {
+            self.next_batch(&mut batch)?;
+            batch.iter().zip(&mut numbers).try_for_each(|(event, number)| visit(number, event))?;
+        }
+        Ok(())
+    }
 }
 
 impl Source for Recording {

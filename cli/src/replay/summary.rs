@@ -21,12 +21,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    fn events(&self) -> u64 {
-        self.totals.allocations + self.totals.frees
-    }
-
     fn ns_per_event(&self) -> f64 {
-        self.last_pass.as_nanos() as f64 / self.events().max(1) as f64
+        self.last_pass.as_nanos() as f64 / self.totals.events().max(1) as f64
     }
 
     pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
@@ -36,7 +32,7 @@ impl Summary {
             "max_size_bytes": self.options.max_size,
             "compact": self.options.compact,
             "passes": self.passes,
-            "events": self.events(),
+            "events": self.totals.events(),
             "allocations": totals.allocations,
             "frees": totals.frees,
             "streams": totals.streams,
@@ -63,7 +59,7 @@ impl Summary {
         let mut row = |label: &str, value: String| writeln!(out, "{label:<13}{value}");
         row("Device", self.device.clone())?;
         let (allocations, frees) = (totals.allocations, totals.frees);
-        row("Events", format!("{} ({allocations} allocate, {frees} free)", self.events()))?;
+        row("Events", format!("{} ({allocations} allocate, {frees} free)", self.totals.events()))?;
         row("Streams", totals.streams.to_string())?;
         row("Limit", self.options.max_size.map_or("none".into(), size))?;
         row("Peak live", size(totals.peak_live_bytes))?;
@@ -77,26 +73,5 @@ impl Summary {
             passes => format!("in pass {passes}"),
         };
         row("Time", format!("{:.0} ns per event, {pass}", self.ns_per_event()))
-    }
-
-    /// What the log held that was not replayed.
-    pub fn write_notes(&self, out: &mut impl Write) -> io::Result<()> {
-        let totals = &self.totals;
-        if totals.failed_allocations > 0 {
-            let count = totals.failed_allocations;
-            writeln!(out, "weir: skipped allocations that failed in the logged run: {count}")?;
-        }
-        if let Some(line) = totals.first_unmatched_line {
-            let count = totals.unmatched_frees;
-            writeln!(
-                out,
-                "weir: skipped frees of blocks that were not live: {count}, the first on line \
-                 {line}. Blocks older than the log are not in these figures."
-            )?;
-        }
-        if let Some(line) = totals.cut_off_line {
-            writeln!(out, "weir: skipped line {line}, which is cut off")?;
-        }
-        Ok(())
     }
 }
