@@ -273,6 +273,10 @@ typedef struct weir_tracked_block {
    * The allocation's call stack as text, or NULL if stacks are not captured.
    */
   const char *stack;
+  /**
+   * The allocating thread's label, or NULL.
+   */
+  const char *label;
 } weir_tracked_block;
 
 /**
@@ -308,6 +312,9 @@ typedef struct weir_pool_statistics {
    * Freed, but waiting for a graph or for another stream than the one that allocated it.
    */
   size_t pending_bytes;
+  /**
+   * With several streams it can be low by up to 1 MiB for each.
+   */
   size_t peak_pending_bytes;
   /**
    * Free, for one stream at once and for the others in stream order.
@@ -599,8 +606,8 @@ weir_status weir_routing_adaptor_create(struct weir_resource_ref small_blocks,
 /**
  * Allocates memory for work queued on `stream` from now on.
  *
- * A device pool waits for no kernel unless it is at its limit and is backed by slabs or asked
- * during a capture. A pool of host memory waits only at its limit.
+ * A device pool waits for no kernel unless it is at its limit and is backed by slabs, asked during
+ * a capture, or out of addresses. A pool of host memory waits only at its limit.
  * `WEIR_ERROR_MISSING_PROPERTY` if the resource is synchronous only.
  */
 weir_status weir_allocate(struct weir_resource_ref resource,
@@ -771,7 +778,7 @@ weir_status weir_buffer_read(const struct weir_buffer *buffer,
 /**
  * Copies between two different buffers in any kinds of memory. The copy runs on the destination's
  * stream after the source's work, and the source's stream follows it, so the source may be
- * changed or destroyed at once. It may block if either side is pageable, and the rules for
+ * changed or destroyed at once. It blocks if either side is pageable, and the rules for
  * captures are those of `weir_buffer_set_stream`.
  */
 weir_status weir_buffer_copy(struct weir_buffer *destination,
@@ -948,6 +955,37 @@ weir_status weir_current_resource_set(int device, struct weir_resource_ref resou
 weir_status weir_current_resource_reset(int device);
 
 /**
+ * As `weir_current_resource_get`, for the hook behind a framework's allocator. If the resource is
+ * still the initial one, a device pool with the defaults first replaces it. A framework grants
+ * peer access without telling its allocator, so the pools that this call gives for different
+ * devices are opened to each other's device, where the hardware allows.
+ */
+weir_status weir_current_resource_prepare(int device, struct weir_any_resource **out);
+
+/**
+ * Describes the pool's statistics, pages and blocks as one JSON object, which `weir report` reads.
+ * Pass the text to `weir_string_free`. Other threads' use of the pool stops while it is copied.
+ */
+weir_status weir_pool_snapshot(struct weir_resource_ref pool, char **out);
+
+/**
+ * Labels this thread's allocations from now on, for tracking adaptors, leak reports and snapshots.
+ * The text is copied, and has at most 255 bytes. NULL or "" is no label. It slows no allocation
+ * that is not tracked.
+ */
+weir_status weir_set_allocation_label(const char *label);
+
+/**
+ * This thread's label, or "". The next `weir_set_allocation_label` overwrites it.
+ */
+const char *weir_allocation_label(void);
+
+/**
+ * The device's free and total bytes, as the driver counts them: what a pool holds is not free.
+ */
+weir_status weir_device_get_memory(int device, size_t *out_free, size_t *out_total);
+
+/**
  * Makes a pool of the driver's, the kind behind `cudaMallocAsync`. It takes the device, the export
  * handle type and the three sizes; a maximum size needs CUDA 12.2.
  */
@@ -1094,8 +1132,8 @@ weir_status weir_tracking_adaptor_visit(struct weir_resource_ref adaptor,
                                         void *user_data);
 
 /**
- * Describes the outstanding blocks, oldest first: a line `0x...: N B` each, then its stack. Pass
- * the text to `weir_string_free`.
+ * Describes the outstanding blocks, oldest first: a line `0x...: N B "label"` each, then its
+ * stack. Pass the text to `weir_string_free`.
  */
 weir_status weir_tracking_adaptor_report(struct weir_resource_ref adaptor, char **out);
 
