@@ -1,9 +1,8 @@
 """Times the three jobs of traces/jobs.py under PyTorch's allocator, expandable segments and Weir.
 
 Needs a GPU with 40 GiB, PyTorch, transformers and the weir package. Each allocator has a process of
-its own, and they take turns. Every run starts with an empty cache. The first run of a job also
-loads its kernels, so it is shown apart from the median of the others. Exits with 1 if the results
-differ or a job fails.
+its own, and they take turns. Every run starts with an empty cache, so its time includes
+growing. Exits with 1 if the results differ or a job fails.
 """
 
 import argparse
@@ -18,12 +17,13 @@ import sys
 import time
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import Any
 
 import weir
 
 LIMIT_OVER_PEAK = 1.03
 TIME_TARGET = 1.02
-LIMITED = "Weir, limited"
+PEERS = "PyTorch", "expandable"
 # For sums of floats, which atomic additions reorder from run to run. Integers must be equal.
 TOLERANCE = {"llm_train": 1e-3, "llm_decode": 0.0, "table_ops": 1e-6}
 
@@ -36,24 +36,28 @@ class Run:
     sums: list[int | float]
 
 
-def run_job(job: str, with_weir: bool, limit: int | None) -> Run:
+# The arguments of a DevicePool, or None for PyTorch's own allocator.
+Settings = dict[str, Any] | None
+
+
+def run_job(job: str, settings: Settings) -> Run:
     import torch
 
     jobs = importlib.import_module("traces.jobs")
     random.seed(1)
     torch.manual_seed(1)
     torch.cuda.synchronize()
-    if with_weir:
-        weir.current_pool().max_size = limit
-    else:
+    if settings is None:
         torch.cuda.reset_peak_memory_stats()
+    else:
+        weir.set_current_resource(weir.DevicePool(**settings))
     start = time.perf_counter()
     results = getattr(jobs, job)()
     torch.cuda.synchronize()
     seconds = time.perf_counter() - start
-    if with_weir:
-        # The pool gives nothing back by itself, so it still holds its peak.
-        held, live = weir.current_pool().statistics().held_bytes, 0
+    if settings is not None:
+        pool = weir.current_pool().statistics()
+        held, live = pool.peak_held_bytes, pool.peak_live_bytes
     else:
         counters = torch.cuda.memory_stats()
         held, live = counters["reserved_bytes.all.peak"], counters["requested_bytes.all.peak"]
@@ -70,10 +74,10 @@ def serve(allocator: str, requests: Connection) -> None:
     importlib.import_module("transformers.models.llama.modeling_llama")
     requests.send(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     while True:
-        job, limit = requests.recv()
+        job, settings = requests.recv()
         outcome: Run | str
         try:
-            outcome = run_job(job, allocator == "Weir", limit)
+            outcome = run_job(job, settings)
             if allocator != "Weir":
                 kinds = {segment["is_expandable"] for segment in torch.cuda.memory_snapshot()}
                 if kinds != {allocator == "expandable"}:
@@ -81,6 +85,7 @@ def serve(allocator: str, requests: Connection) -> None:
         except torch.OutOfMemoryError as error:
             outcome = str(error)
         gc.collect()
+        torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.empty_cache()
         requests.send(outcome)
 
@@ -100,47 +105,49 @@ def same_results(job: str, first: Run, second: Run) -> bool:
     )
 
 
-def measure(job: str, workers: dict[str, Connection], rounds: int) -> dict[str, list[Run]]:
-    """The runs of each allocator that finished them all."""
-    runs: dict[str, list[Run]] = {name: [] for name in (*workers, LIMITED)}
-    for index in range(1 + rounds):
+def warm_up(job: str, workers: dict[str, Connection]) -> int:
+    """Loads the job's kernels in every process, and gives its peak live bytes."""
+    outcomes: dict[str, Run | str] = {}
+    # Three copies of the training job would not fit the card.
+    for group in [[name] for name in workers] if job == "llm_train" else [list(workers)]:
+        for name in group:
+            workers[name].send((job, None if name in PEERS else {}))
+        outcomes |= {name: workers[name].recv() for name in group}
+    for name, outcome in outcomes.items():
+        if not isinstance(outcome, Run):
+            sys.exit(f"{job} FAILED under {name}: {outcome}")
+    return outcomes["PyTorch"].peak_live_bytes
+
+
+def compare(job: str, workers: dict[str, Connection], rounds: int, pages: list[int]) -> bool:
+    peak = warm_up(job, workers)
+    cases: dict[str, Settings] = dict.fromkeys(PEERS)
+    cases |= {"Weir": {}, "Weir, limited": {"max_size": int(LIMIT_OVER_PEAK * peak)}}
+    cases |= {f"Weir, {size} MiB": {"page_size": size << 20} for size in pages}
+    runs: dict[str, list[Run]] = {name: [] for name in cases}
+    for _ in range(rounds):
         for name in list(runs):
-            if name != LIMITED:
-                worker, limit = workers[name], None
-            elif index > 0:
-                worker = workers["Weir"]
-                limit = int(LIMIT_OVER_PEAK * runs["PyTorch"][-1].peak_live_bytes)
-            else:
-                continue
-            worker.send((job, limit))
+            worker = workers.get(name, workers["Weir"])
+            worker.send((job, cases[name]))
             outcome = worker.recv()
             if isinstance(outcome, Run):
                 runs[name].append(outcome)
-            elif name == "PyTorch":
-                sys.exit(f"{job} failed under PyTorch's own allocator: {outcome}")
             else:
                 print(f"{job} FAILED under {name}: {outcome}")
                 del runs[name]
-    return runs
 
-
-def compare(job: str, workers: dict[str, Connection], rounds: int) -> bool:
-    runs = measure(job, workers, rounds)
-    passed = len(runs) == len(workers) + 1
-    reference = runs["PyTorch"][-1]
-    peak = reference.peak_live_bytes
-    timed = {name: [run.seconds for run in done[-rounds:]] for name, done in runs.items()}
-    fastest = min(statistics.median(timed[name]) for name in timed if not name.startswith("Weir"))
+    passed = len(runs) == len(cases)
+    timed = {name: [run.seconds for run in done] for name, done in runs.items()}
+    faster = min(statistics.median(timed[name]) for name in PEERS)
     print(f"\n{job}: peak live {peak >> 20} MiB; Weir's target over the faster peer: {TIME_TARGET}")
-    print("allocator       first s  median s      range s  over faster  held/peak  results")
+    print("allocator      median s      range s  over faster  held/peak  results")
     for name, done in runs.items():
-        same = all(same_results(job, reference, run) for run in done)
+        same = all(same_results(job, runs["PyTorch"][0], run) for run in done)
         passed &= same
-        first = "-" if name == LIMITED else f"{done[0].seconds:.2f}"
         median = statistics.median(timed[name])
         print(
-            f"{name:<15}{first:>8}{median:>10.3f}{min(timed[name]):>7.3f}-{max(timed[name]):.3f}"
-            f"{median / fastest:>13.3f}{done[-1].held_bytes / peak:>11.3f}"
+            f"{name:<15}{median:>8.3f}{min(timed[name]):>7.3f}-{max(timed[name]):.3f}"
+            f"{median / faster:>13.3f}{done[-1].held_bytes / peak:>11.3f}"
             f"  {'same' if same else 'DIFFERENT'}",
             flush=True,
         )
@@ -151,13 +158,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--job", action="append", choices=list(TOLERANCE), help="default: all")
     parser.add_argument("--rounds", type=int, default=5, help="timed runs of each (default: 5)")
+    parser.add_argument(
+        "--page-mib",
+        action="append",
+        type=int,
+        default=[],
+        help="also time Weir with pages of this size",
+    )
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    workers = {allocator: start(allocator) for allocator in ("PyTorch", "expandable", "Weir")}
+    workers = {allocator: start(allocator) for allocator in (*PEERS, "Weir")}
     (machine,) = {worker.recv() for worker in workers.values()}
     print(f"{machine}, Weir {weir.__version__}", flush=True)
-    outcomes = [compare(job, workers, options.rounds) for job in options.job or TOLERANCE]
+    outcomes = [
+        compare(job, workers, options.rounds, options.page_mib) for job in options.job or TOLERANCE
+    ]
     sys.exit(0 if all(outcomes) else 1)
 
 

@@ -33,9 +33,12 @@ def test_a_scope_counts_its_own_allocations(host):
 
 def test_tracking_lists_the_outstanding_blocks(host):
     tracked = weir.TrackingAdaptor(host)
-    kept = weir.Buffer(100, tracked)
+    with weir.allocation_label("веса"):
+        with weir.allocation_label("scratch"):
+            weir.Buffer(1, tracked)
+        kept = weir.Buffer(100, tracked)
     weir.Buffer(200, tracked)
-    assert tracked.outstanding() == [weir.TrackedBlock(kept.ptr, 100, 256, 0, None)]
+    assert tracked.outstanding() == [weir.TrackedBlock(kept.ptr, 100, 256, 0, None, "веса")]
     assert f"{kept.ptr:#x}: 100 B" in tracked.report()
 
 

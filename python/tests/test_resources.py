@@ -1,4 +1,5 @@
 import gc
+import json
 import pickle
 import threading
 
@@ -80,6 +81,11 @@ def test_trim_reports_what_it_released(pool):
     assert (before.live_bytes, before.peak_live_bytes) == (0, 64 * MIB)
     assert pool.trim() == before.held_bytes >= 64 * MIB
     assert pool.statistics().held_bytes == 0
+
+
+def test_a_snapshot_is_json_with_the_pools_figures(pool):
+    kept = weir.Buffer(MIB, pool)
+    assert json.loads(pool.snapshot())["statistics"]["live_bytes"] == kept.size
 
 
 def test_equality_follows_the_library(pool):

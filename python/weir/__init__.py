@@ -27,6 +27,7 @@ from weir.adaptors import (
     StatisticsAdaptor,
     TrackedBlock,
     TrackingAdaptor,
+    allocation_label,
 )
 from weir.buffer import Buffer, MemoryType
 from weir.buffer_resource import (
@@ -128,6 +129,7 @@ __all__ = [
     "TrackedBlock",
     "TrackingAdaptor",
     "UnsupportedError",
+    "allocation_label",
     "current_pool",
     "device_memory",
     "get_cmake_dir",

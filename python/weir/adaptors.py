@@ -93,6 +93,18 @@ class TrackedBlock:
     alignment: int
     stream: int
     stack: str | None
+    label: str | None
+
+
+@contextlib.contextmanager
+def allocation_label(label: str) -> Iterator[None]:
+    """Labels this thread's allocations, for tracking adaptors, leak reports and snapshots."""
+    outer = abi.allocation_label()
+    abi.set_allocation_label(label)
+    try:
+        yield
+    finally:
+        abi.set_allocation_label(outer)
 
 
 class TrackingAdaptor(Adaptor):
@@ -107,9 +119,11 @@ class TrackingAdaptor(Adaptor):
 
         def visit(address: int) -> int:
             seen = abi.weir_tracked_block.from_address(address)
-            stack = seen.stack and seen.stack.decode(errors="replace")
+            stack, label = (
+                text and text.decode(errors="replace") for text in (seen.stack, seen.label)
+            )
             blocks.append(
-                TrackedBlock(seen.ptr, seen.bytes, seen.alignment, seen.stream or 0, stack)
+                TrackedBlock(seen.ptr, seen.bytes, seen.alignment, seen.stream or 0, stack, label)
             )
             return 0
 

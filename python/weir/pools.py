@@ -56,6 +56,10 @@ class Pool(Resource):
         counters = abi.pool_get_statistics(self._ref)
         return replace(record(PoolStatistics, counters), max_size=bound(counters.max_size))
 
+    def snapshot(self) -> str:
+        """The statistics, pages and blocks as JSON, which `weir report` reads."""
+        return abi.pool_snapshot(self._ref)
+
     def trim(self, keep: int = 0) -> int:
         """Gives idle memory back until at most `keep` bytes are held, and says how many went."""
         return abi.pool_trim(self._ref, keep)
