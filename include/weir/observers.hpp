@@ -1,0 +1,87 @@
+// Adaptors that watch a resource's traffic, on the same terms as those in adaptors.hpp.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+#include <weir/detail/adaptor.hpp>
+
+namespace weir {
+
+using allocation_counters = weir_allocation_counters;
+
+/// Counts bytes and blocks, in scopes that nest.
+template <class Upstream>
+class statistics_adaptor : public detail::adaptor<Upstream> {
+ public:
+  explicit statistics_adaptor(Upstream upstream)
+      : statistics_adaptor::adaptor(weir_statistics_adaptor_create, upstream) {}
+
+  /// Those of the innermost scope.
+  allocation_counters counters() const { return ask(weir_statistics_adaptor_get_counters); }
+
+  /// Opens a scope, and gives the counters of the one around it.
+  allocation_counters push_scope() const { return ask(weir_statistics_adaptor_push_scope); }
+
+  /// Closes the innermost scope, and gives its counters.
+  allocation_counters pop_scope() const { return ask(weir_statistics_adaptor_pop_scope); }
+
+ private:
+  allocation_counters ask(weir_status (*function)(weir_resource_ref, allocation_counters*)) const {
+    return detail::struct_of<allocation_counters>(function, this->native_handle());
+  }
+};
+
+struct tracked_block {
+  void* ptr;
+  std::size_t bytes;
+  std::size_t alignment;
+  /// It may since have been destroyed; null for a synchronous allocation.
+  weir_stream stream;
+  /// Empty unless stacks are captured.
+  std::string stack;
+};
+
+/// Remembers each outstanding block.
+template <class Upstream>
+class tracking_adaptor : public detail::adaptor<Upstream> {
+ public:
+  explicit tracking_adaptor(Upstream upstream, bool capture_stacks = false)
+      : tracking_adaptor::adaptor(weir_tracking_adaptor_create, upstream, capture_stacks) {}
+
+  /// Oldest first.
+  std::vector<tracked_block> outstanding() const {
+    std::vector<tracked_block> blocks;
+    check(weir_tracking_adaptor_visit(this->native_handle(), append, &blocks));
+    return blocks;
+  }
+
+  std::string report() const {
+    return detail::text_of(weir_tracking_adaptor_report, this->native_handle());
+  }
+
+ private:
+  static weir_status append(void* blocks, const weir_tracked_block* block) noexcept {
+    return detail::contain([&] {
+      static_cast<std::vector<tracked_block>*>(blocks)->push_back(
+          {block->ptr, block->bytes, block->alignment, block->stream,
+           block->stack ? block->stack : ""});
+    });
+  }
+};
+
+/// Logs each allocation, failure and free in RMM's CSV format.
+template <class Upstream>
+class logging_adaptor : public detail::adaptor<Upstream> {
+ public:
+  /// To the file that the variable RMM_LOG_FILE names.
+  explicit logging_adaptor(Upstream upstream)
+      : logging_adaptor::adaptor(weir_logging_adaptor_create, upstream, nullptr, false) {}
+
+  logging_adaptor(Upstream upstream, const std::string& path, bool auto_flush = false)
+      : logging_adaptor::adaptor(weir_logging_adaptor_create, upstream, path.c_str(), auto_flush) {}
+
+  void flush() const { check(weir_logging_adaptor_flush(this->native_handle())); }
+};
+
+}  // namespace weir

@@ -1,0 +1,138 @@
+// Weir's pools and the driver's. weir.h describes each call under the same name.
+#pragma once
+
+#include <cstddef>
+#include <weir/any_resource.hpp>
+#include <weir/pool_properties.hpp>
+
+namespace weir {
+
+using pool_statistics = weir_pool_statistics;
+using ipc_handle = weir_ipc_handle;
+using shared_pool = weir_shared_pool;
+
+/// A page or a slab.
+struct extent {
+  void* base;
+  std::size_t bytes;
+};
+
+namespace detail {
+
+template <class Handle>
+class pool_calls : public Handle {
+ public:
+  pool_statistics statistics() const {
+    return struct_of<pool_statistics>(weir_pool_get_statistics, this->native_handle());
+  }
+
+  /// Gives idle memory back until the pool holds at most `keep_bytes`, and says how much. It can
+  /// wait for the GPU.
+  std::size_t trim(std::size_t keep_bytes = 0) const {
+    return result_of<std::size_t>(weir_pool_trim, this->native_handle(), keep_bytes);
+  }
+
+  void set_max_size(std::size_t bytes) const {
+    check(weir_pool_set_max_size(this->native_handle(), bytes));
+  }
+
+  weir::backing backing() const {
+    return weir::backing{result_of<weir_backing>(weir_pool_get_backing, this->native_handle())};
+  }
+
+  void enable_peer_access(int device) const {
+    check(weir_pool_enable_peer_access(this->native_handle(), device));
+  }
+
+  extent get_extent(const void* ptr) const {
+    extent found{};
+    check(weir_pool_get_extent(this->native_handle(), ptr, &found.base, &found.bytes));
+    return found;
+  }
+
+  ipc_handle get_ipc_handle(const void* ptr) const {
+    return struct_of<ipc_handle>(weir_pool_get_ipc_handle, this->native_handle(), ptr);
+  }
+
+ protected:
+  explicit pool_calls(created made) : Handle(made) {}
+  explicit pool_calls(weir_resource_ref resource) : Handle(resource) { (void)backing(); }
+};
+
+template <class Source>
+using stream_ordered_for =
+    typename with_list<basic_any_resource, true,
+                       properties_of<typename source<Source>::resource>>::type;
+
+}  // namespace detail
+
+/// The stream-ordered pool of device memory.
+class device_pool : public detail::pool_calls<any_resource<device_accessible, owning_device>> {
+ public:
+  device_pool() : device_pool(pool_properties{}) {}
+  explicit device_pool(const pool_properties& properties)
+      : pool_calls(detail::create(weir_device_pool_create, detail::to_c(properties).get())) {}
+
+  /// For resource_cast. Throws unless the resource is such a pool, or an adaptor over one.
+  explicit device_pool(weir_resource_ref resource) : pool_calls(resource) {}
+};
+
+/// A pool of pinned host memory. The CPU may touch a block at once.
+class pinned_pool : public detail::pool_calls<any_resource<host_accessible, device_accessible>> {
+ public:
+  pinned_pool() : pinned_pool(pool_properties{}) {}
+  explicit pinned_pool(const pool_properties& properties)
+      : pool_calls(detail::create(weir_pinned_pool_create, detail::to_c(properties).get())) {}
+
+  /// For resource_cast. Throws unless the resource is such a pool, or an adaptor over one.
+  explicit pinned_pool(weir_resource_ref resource) : pool_calls(resource) {}
+};
+
+/// A stream-ordered pool over slabs of any resource, which it owns and whose properties it has.
+template <class Upstream>
+class slab_pool : public detail::pool_calls<detail::stream_ordered_for<Upstream>> {
+ public:
+  explicit slab_pool(Upstream upstream, const pool_properties& properties = {})
+      : slab_pool::pool_calls(detail::create(
+            weir_slab_pool_create, any_resource_for<Upstream>(std::move(upstream)).native_handle(),
+            detail::to_c(properties).get())) {}
+};
+
+/// A pool of the driver's, the kind behind cudaMallocAsync.
+class driver_pool : public any_resource<device_accessible, owning_device> {
+ public:
+  driver_pool() : driver_pool(pool_properties{}) {}
+  explicit driver_pool(const pool_properties& properties)
+      : driver_pool(detail::create(weir_driver_pool_create, detail::to_c(properties).get())) {}
+
+  /// Over an existing cudaMemPool_t, which must outlive the result.
+  static driver_pool borrow(void* pool_handle, int device = current_device) {
+    return driver_pool(detail::create(weir_driver_pool_borrow, device, pool_handle));
+  }
+
+  static driver_pool import_pool(const shared_pool& shared, int device = current_device) {
+    return driver_pool(detail::create(weir_driver_pool_import, device, &shared));
+  }
+
+  /// The cudaMemPool_t.
+  void* pool_handle() const {
+    return detail::result_of<void*>(weir_driver_pool_get_native_handle, native_handle());
+  }
+
+  shared_pool export_pool() const {
+    return detail::struct_of<shared_pool>(weir_driver_pool_export, native_handle());
+  }
+
+  ipc_handle export_block(const void* ptr) const {
+    return detail::struct_of<ipc_handle>(weir_driver_pool_export_block, native_handle(), ptr);
+  }
+
+  [[nodiscard]] void* import_block(const ipc_handle& handle) const {
+    return detail::result_of<void*>(weir_driver_pool_import_block, native_handle(), &handle);
+  }
+
+ private:
+  explicit driver_pool(detail::created made) : basic_any_resource(made) {}
+};
+
+}  // namespace weir
