@@ -1,10 +1,11 @@
 # A project of its own: cmake -S examples_c -B build/examples -DCMAKE_PREFIX_PATH=<Weir's prefix>
 cmake_minimum_required(VERSION 3.25)
-project(weir_examples LANGUAGES C)
+project(weir_examples LANGUAGES C CXX)
 
 find_package(weir REQUIRED)
 
 set(CMAKE_C_STANDARD 99)
+set(CMAKE_CXX_STANDARD 17)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>")
 
 # scripts/example runs every program in bin.
@@ -16,6 +17,7 @@ function(add_example source)
 endfunction()
 
 add_example(pool.c)
+add_example(tour.cpp)
 add_example(custom_resource.c)
 add_example(buffers.c)
 

@@ -6,6 +6,14 @@
 #include <utility>
 #include <weir/resource_ref.hpp>
 
+// Thrust and CCCL copy, move and destroy resources in __host__ __device__ functions, though only
+// on the host. This keeps nvcc from warning about those, also for types that contain a handle.
+#ifdef __NVCC__
+#define WEIR_DETAIL_SPECIAL_MEMBER _Pragma("nv_exec_check_disable") __host__ __device__
+#else
+#define WEIR_DETAIL_SPECIAL_MEMBER
+#endif
+
 namespace weir {
 namespace detail {
 
@@ -67,14 +75,22 @@ template <ordering Ordering, class... Properties>
 class basic_any_resource : public detail::handle<Ordering, Properties...> {
  public:
   basic_any_resource() = default;
-  basic_any_resource(const basic_any_resource&) = default;
-  basic_any_resource(basic_any_resource&& other) noexcept { swap(other); }
+  WEIR_DETAIL_SPECIAL_MEMBER ~basic_any_resource() {}
 
-  basic_any_resource& operator=(const basic_any_resource& other) noexcept {
+  WEIR_DETAIL_SPECIAL_MEMBER basic_any_resource(const basic_any_resource& other) noexcept
+      : detail::handle<Ordering, Properties...>() {
+    share(other);
+  }
+  WEIR_DETAIL_SPECIAL_MEMBER basic_any_resource(basic_any_resource&& other) noexcept {
+    swap(other);
+  }
+
+  WEIR_DETAIL_SPECIAL_MEMBER basic_any_resource& operator=(
+      const basic_any_resource& other) noexcept {
     basic_any_resource(other).swap(*this);
     return *this;
   }
-  basic_any_resource& operator=(basic_any_resource&& other) noexcept {
+  WEIR_DETAIL_SPECIAL_MEMBER basic_any_resource& operator=(basic_any_resource&& other) noexcept {
     basic_any_resource(std::move(other)).swap(*this);
     return *this;
   }

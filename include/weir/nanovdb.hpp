@@ -90,6 +90,11 @@ class nanovdb_resource {
     nanovdb_resource().deallocate_async(ptr, bytes, alignment, stream);
   }
 
+  friend bool operator==(const nanovdb_resource&, const nanovdb_resource&) noexcept { return true; }
+  friend bool operator!=(const nanovdb_resource&, const nanovdb_resource&) noexcept {
+    return false;
+  }
+
   friend void get_property(const nanovdb_resource&, device_accessible) noexcept {}
 
  private:

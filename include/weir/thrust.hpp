@@ -10,13 +10,6 @@
 #include <type_traits>
 #include <weir/weir.hpp>
 
-// Thrust copies and destroys allocators in __host__ __device__ functions, but only on the host.
-#ifdef __NVCC__
-#define WEIR_DETAIL_THRUST_CALLS _Pragma("nv_exec_check_disable") __host__ __device__
-#else
-#define WEIR_DETAIL_THRUST_CALLS
-#endif
-
 namespace weir {
 
 /// Allocates and frees on one stream. An owning handle is kept alive; a ref is borrowed.
@@ -42,16 +35,8 @@ class thrust_allocator : public ::thrust::device_malloc_allocator<T> {
       : stream_(stream), resource_(std::move(resource.handle)) {}
 
   // There is no move: a container goes on using an allocator that it has moved from.
-  WEIR_DETAIL_THRUST_CALLS thrust_allocator(const thrust_allocator& other) noexcept
-      : ::thrust::device_malloc_allocator<T>(),
-        stream_(other.stream_),
-        resource_(other.resource_) {}
-  WEIR_DETAIL_THRUST_CALLS thrust_allocator& operator=(const thrust_allocator& other) noexcept {
-    stream_ = other.stream_;
-    resource_ = other.resource_;
-    return *this;
-  }
-  WEIR_DETAIL_THRUST_CALLS ~thrust_allocator() {}
+  thrust_allocator(const thrust_allocator&) = default;
+  thrust_allocator& operator=(const thrust_allocator&) = default;
 
   template <class U>
   thrust_allocator(const thrust_allocator<U>& other) noexcept

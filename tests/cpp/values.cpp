@@ -189,6 +189,7 @@ void nanovdb_frees_to_the_resource_that_served() {
   void* older_seam = weir::nanovdb_resource::allocateAsync(100, alignment, weir_stream{});
   weir::reset_current_resource();
   weir::nanovdb_resource bound(second);
+  CHECK(bound == standard && !(bound != standard));
   void* chosen = bound.allocate_async(100, alignment, weir_stream{});
   CHECK(first.statistics().live_bytes == 512 && second.statistics().live_bytes == 512);
 

@@ -49,16 +49,16 @@ class stand_in : private stream_ordered_calls {
     owner_ = std::move(owned);
   }
 
-  stand_in(const stand_in& other)
+  WEIR_DETAIL_SPECIAL_MEMBER stand_in(const stand_in& other)
       : stream_ordered_calls(other), null_stream_(other.null_stream_), owner_(other.owner_) {
-    if (owner_ || (is_users_object(raw_) && !raw_.vtable->retain)) return;
-    owner_ = any_synchronous_resource<>(create(weir_resource_ref_promote, raw_));
-    raw_ = owner_.native_handle();
+    own_if_possible();
   }
 
   stand_in(stand_in&&) noexcept = default;
   stand_in& operator=(stand_in&&) noexcept = default;
-  stand_in& operator=(const stand_in& other) { return *this = stand_in(other); }
+  WEIR_DETAIL_SPECIAL_MEMBER stand_in& operator=(const stand_in& other) {
+    return *this = stand_in(other);
+  }
 
   const stream_ordered_calls& calls() const noexcept { return *this; }
 
@@ -75,6 +75,12 @@ class stand_in : private stream_ordered_calls {
   }
 
  private:
+  void own_if_possible() {
+    if (owner_ || (is_users_object(raw_) && !raw_.vtable->retain)) return;
+    owner_ = any_synchronous_resource<>(create(weir_resource_ref_promote, raw_));
+    raw_ = owner_.native_handle();
+  }
+
   weir_stream null_stream_;
   any_synchronous_resource<> owner_;
 };
