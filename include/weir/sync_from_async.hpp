@@ -12,10 +12,7 @@ template <class Derived>
 class sync_from_async {
  public:
   [[nodiscard]] void* allocate_sync(std::size_t bytes, std::size_t alignment = default_alignment) {
-    void* ptr = nullptr;
-    detail::check_or_rethrow(
-        [&] { return weir_allocate_sync(stream_ordered_half(), bytes, alignment, &ptr); });
-    return ptr;
+    return detail::allocate_or_rethrow<weir_allocate_sync>(stream_ordered_half(), bytes, alignment);
   }
 
   void deallocate_sync(void* ptr, std::size_t bytes,

@@ -14,15 +14,17 @@ namespace weir::detail {
 /// Where an object's exception waits while the library's frames return, if a C++ caller wants it.
 inline thread_local std::exception_ptr* exception_slot = nullptr;
 
-/// Makes a C call that goes straight to a user's object, and throws what the object threw.
-template <class Call>
-__attribute__((noinline)) void check_or_rethrow(Call call) {
+/// Calls a C function that allocates from a user's object, and throws what the object threw.
+template <auto Allocate, class... Arguments>
+__attribute__((noinline)) void* allocate_or_rethrow(Arguments... arguments) {
+  void* ptr;
   std::exception_ptr thrown;
   std::exception_ptr* const outer = std::exchange(exception_slot, &thrown);
-  const weir_status status = call();
+  const weir_status status = Allocate(arguments..., &ptr);
   exception_slot = outer;
   if (status != WEIR_OK && thrown) std::rethrow_exception(thrown);
   check(status);
+  return ptr;
 }
 
 /// The two forms of a table's object: the resource itself, or a std::shared_ptr to it.

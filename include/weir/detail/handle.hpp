@@ -30,8 +30,7 @@ class synchronous_calls {
  public:
   [[nodiscard]] void* allocate_sync(std::size_t bytes,
                                     std::size_t alignment = default_alignment) const {
-    return allocated(
-        [=, raw = raw_](void** out) { return weir_allocate_sync(raw, bytes, alignment, out); });
+    return allocate_by<weir_allocate_sync>(bytes, alignment);
   }
 
   void deallocate_sync(void* ptr, std::size_t bytes,
@@ -62,15 +61,10 @@ class synchronous_calls {
   }
 
  protected:
-  template <class Call>
-  void* allocated(Call call) const {
-    void* ptr = nullptr;
-    if (is_users_object(raw_)) {
-      check_or_rethrow([call, out = &ptr] { return call(out); });
-    } else {
-      check(call(&ptr));
-    }
-    return ptr;
+  template <auto Allocate, class... Arguments>
+  void* allocate_by(Arguments... arguments) const {
+    if (is_users_object(raw_)) return allocate_or_rethrow<Allocate>(raw_, arguments...);
+    return result_of<void*>(Allocate, raw_, arguments...);
   }
 
   weir_resource_ref raw_{};
@@ -85,9 +79,7 @@ class stream_ordered_calls : public synchronous_calls {
 
   [[nodiscard]] void* allocate(stream_ref stream, std::size_t bytes,
                                std::size_t alignment = default_alignment) const {
-    return allocated([=, raw = raw_](void** out) {
-      return weir_allocate(raw, stream.get(), bytes, alignment, out);
-    });
+    return allocate_by<weir_allocate>(stream.get(), bytes, alignment);
   }
 
   void deallocate(stream_ref stream, void* ptr, std::size_t bytes,
