@@ -197,6 +197,17 @@ struct borrowing<Ref, std::enable_if_t<!cccl_handle<Ref>::owns>> {
   }
 };
 
+#if CCCL_VERSION >= 3001000
+/// CCCL's own resources report exhaustion as a CUDA error.
+template <class Resource>
+struct foreign_errors<Resource, std::enable_if_t<is_bridged<Resource>>> {
+  static bool is_out_of_memory(const std::exception& failure) noexcept {
+    const auto* cuda_failure = dynamic_cast<const ::cuda::cuda_error*>(&failure);
+    return cuda_failure && cuda_failure->status() == cudaErrorMemoryAllocation;
+  }
+};
+#endif
+
 #if CCCL_VERSION < 3002000
 
 /// CCCL passes by what converts to this base of its refs. No such conversion is ever made.
@@ -226,15 +237,6 @@ template <class... Tags>
 struct promotion<cccl_synchronous_ref<Tags...>>
     : promotion_by_copy<cccl_synchronous_ref<Tags...>,
                         ::cuda::mr::any_synchronous_resource<Tags...>> {};
-
-/// CCCL's own resources report exhaustion as a CUDA error.
-template <class Resource>
-struct foreign_errors<Resource, std::enable_if_t<is_bridged<Resource>>> {
-  static bool is_out_of_memory(const std::exception& failure) noexcept {
-    const auto* cuda_failure = dynamic_cast<const ::cuda::cuda_error*>(&failure);
-    return cuda_failure && cuda_failure->status() == cudaErrorMemoryAllocation;
-  }
-};
 
 struct interface_without_methods {};
 

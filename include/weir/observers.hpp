@@ -40,6 +40,23 @@ struct tracked_block {
   weir_stream stream;
   /// Empty unless stacks are captured.
   std::string stack;
+  std::string label;
+};
+
+/// Labels this thread's allocations while it lives, for tracking adaptors, leak reports and
+/// snapshots. It then restores the label before.
+class allocation_label {
+ public:
+  explicit allocation_label(const std::string& text) : outer_(weir_allocation_label()) {
+    check(weir_set_allocation_label(text.c_str()));
+  }
+
+  allocation_label(const allocation_label&) = delete;
+  allocation_label& operator=(const allocation_label&) = delete;
+  ~allocation_label() { (void)weir_set_allocation_label(outer_.c_str()); }
+
+ private:
+  std::string outer_;
 };
 
 /// Remembers each outstanding block.
@@ -65,7 +82,7 @@ class tracking_adaptor : public detail::adaptor<Upstream> {
     return detail::contain([&] {
       static_cast<std::vector<tracked_block>*>(blocks)->push_back(
           {block->ptr, block->bytes, block->alignment, block->stream,
-           block->stack ? block->stack : ""});
+           block->stack ? block->stack : "", block->label ? block->label : ""});
     });
   }
 };

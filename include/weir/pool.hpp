@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <weir/any_resource.hpp>
 #include <weir/pool_properties.hpp>
 
@@ -31,6 +32,9 @@ class pool_calls : public Handle {
   std::size_t trim(std::size_t keep_bytes = 0) const {
     return result_of<std::size_t>(weir_pool_trim, this->native_handle(), keep_bytes);
   }
+
+  /// Its statistics, pages and blocks as JSON, which `weir report` reads.
+  std::string snapshot() const { return text_of(weir_pool_snapshot, this->native_handle()); }
 
   void set_max_size(std::size_t bytes) const {
     check(weir_pool_set_max_size(this->native_handle(), bytes));

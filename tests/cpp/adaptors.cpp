@@ -56,6 +56,20 @@ void tracking_lists_what_is_outstanding() {
   CHECK(tracked.outstanding().empty());
 }
 
+void a_label_lasts_for_its_scope() {
+  const weir::tracking_adaptor tracked{weir::host_resource()};
+  const auto allocate_as = [&](const char* text) {
+    const weir::allocation_label inner(text);
+    return tracked.allocate_sync(1);
+  };
+  const weir::allocation_label outer("join");
+  void *first = allocate_as("hash table"), *second = tracked.allocate_sync(1);
+  const auto blocks = tracked.outstanding();
+  CHECK(blocks.at(0).label == "hash table" && blocks.at(1).label == "join");
+  tracked.deallocate_sync(first, 1);
+  tracked.deallocate_sync(second, 1);
+}
+
 void logging_writes_to_the_path() {
   FILE* file = tmpfile();
   const weir::logging_adaptor logged(weir::host_resource(),
@@ -129,6 +143,7 @@ int main() {
   RUN(a_limit_is_out_of_memory_and_can_move());
   RUN(statistics_nest());
   RUN(tracking_lists_what_is_outstanding());
+  RUN(a_label_lasts_for_its_scope());
   RUN(logging_writes_to_the_path());
   RUN(a_failure_callback_can_make_room_and_dies_with_its_adaptor());
   RUN(alignment_is_raised());

@@ -46,6 +46,7 @@ void a_pool_takes_its_properties_and_reports_itself() {
   CHECK(pool.trim() >= 8 * MIB);
   pool.set_max_size(128 * MIB);
   void* block = pool.allocate_sync(65 * MIB);
+  CHECK_CONTAINS(pool.snapshot(), "68157440");
   CHECK(pool.get_extent(block).bytes >= 65 * MIB);
   CHECK(pool.get_ipc_handle(block).bytes >= 65 * MIB);
   pool.deallocate_sync(block, 65 * MIB);
@@ -163,7 +164,7 @@ struct slow_device : weir::sync_from_async<slow_device> {
   void deallocate(weir_stream stream, void* ptr, std::size_t bytes, std::size_t alignment) {
     pool.deallocate(stream, ptr, bytes, alignment);
   }
-  friend void get_property(const slow_device&, device_accessible) {}
+  [[maybe_unused]] friend void get_property(const slow_device&, device_accessible) {}
 };
 
 void sync_from_async_memory_is_ready_on_any_stream() {

@@ -21,13 +21,15 @@ Object& intern(const Key& key, const Arguments&... arguments) {
   using Bytes = std::array<unsigned char, sizeof(Key)>;
   struct registry {
     std::mutex mutex;
-    std::map<Bytes, Object> objects;
+    std::map<Bytes, Object*> objects;
   };
   static auto* const all = new registry;
   Bytes bytes;
   std::memcpy(bytes.data(), static_cast<const void*>(std::addressof(key)), sizeof key);
   const std::lock_guard<std::mutex> lock(all->mutex);
-  return all->objects.try_emplace(bytes, arguments...).first->second;
+  Object*& object = all->objects[bytes];
+  if (!object) object = new Object(arguments...);
+  return *object;
 }
 
 /// A resource, and what a null stream means in calls that reach it through another library.
