@@ -74,8 +74,8 @@ using stream_ordered_for =
 class device_pool : public detail::pool_calls<any_resource<device_accessible, owning_device>> {
  public:
   device_pool() : device_pool(pool_properties{}) {}
-  explicit device_pool(const pool_properties& properties)
-      : pool_calls(detail::create(weir_device_pool_create, detail::to_c(properties).get())) {}
+  explicit device_pool(const pool_properties& settings)
+      : pool_calls(detail::create(weir_device_pool_create, detail::to_c(settings).get())) {}
 
   /// For resource_cast. Throws unless the resource is such a pool, or an adaptor over one.
   explicit device_pool(weir_resource_ref resource) : pool_calls(resource) {}
@@ -85,8 +85,8 @@ class device_pool : public detail::pool_calls<any_resource<device_accessible, ow
 class pinned_pool : public detail::pool_calls<any_resource<host_accessible, device_accessible>> {
  public:
   pinned_pool() : pinned_pool(pool_properties{}) {}
-  explicit pinned_pool(const pool_properties& properties)
-      : pool_calls(detail::create(weir_pinned_pool_create, detail::to_c(properties).get())) {}
+  explicit pinned_pool(const pool_properties& settings)
+      : pool_calls(detail::create(weir_pinned_pool_create, detail::to_c(settings).get())) {}
 
   /// For resource_cast. Throws unless the resource is such a pool, or an adaptor over one.
   explicit pinned_pool(weir_resource_ref resource) : pool_calls(resource) {}
@@ -96,18 +96,18 @@ class pinned_pool : public detail::pool_calls<any_resource<host_accessible, devi
 template <class Upstream>
 class slab_pool : public detail::pool_calls<detail::stream_ordered_for<Upstream>> {
  public:
-  explicit slab_pool(Upstream upstream, const pool_properties& properties = {})
+  explicit slab_pool(Upstream upstream, const pool_properties& settings = {})
       : slab_pool::pool_calls(detail::create(
             weir_slab_pool_create, any_resource_for<Upstream>(std::move(upstream)).native_handle(),
-            detail::to_c(properties).get())) {}
+            detail::to_c(settings).get())) {}
 };
 
 /// A pool of the driver's, the kind behind cudaMallocAsync.
 class driver_pool : public any_resource<device_accessible, owning_device> {
  public:
   driver_pool() : driver_pool(pool_properties{}) {}
-  explicit driver_pool(const pool_properties& properties)
-      : driver_pool(detail::create(weir_driver_pool_create, detail::to_c(properties).get())) {}
+  explicit driver_pool(const pool_properties& settings)
+      : driver_pool(detail::create(weir_driver_pool_create, detail::to_c(settings).get())) {}
 
   /// Over an existing cudaMemPool_t, which must outlive the result.
   static driver_pool borrow(void* pool_handle, int device = current_device) {
@@ -131,8 +131,8 @@ class driver_pool : public any_resource<device_accessible, owning_device> {
     return detail::struct_of<ipc_handle>(weir_driver_pool_export_block, native_handle(), ptr);
   }
 
-  [[nodiscard]] void* import_block(const ipc_handle& handle) const {
-    return detail::result_of<void*>(weir_driver_pool_import_block, native_handle(), &handle);
+  [[nodiscard]] void* import_block(const ipc_handle& block) const {
+    return detail::result_of<void*>(weir_driver_pool_import_block, native_handle(), &block);
   }
 
  private:

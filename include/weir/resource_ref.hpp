@@ -51,30 +51,28 @@ class basic_resource_ref : public detail::handle<Ordering, Properties...> {
     return weir_resource_equal(this->raw_, ref.native_handle());
   }
 
-  template <class Pointer>
-  using if_pointer =
-      std::enable_if_t<std::is_null_pointer_v<Pointer> || std::is_pointer_v<Pointer>, bool>;
-
   /// A ref never equals a null pointer, since one became the current resource.
-  template <class Pointer>
-  friend if_pointer<Pointer> operator==(const basic_resource_ref& ref, Pointer pointer) {
-    if constexpr (std::is_null_pointer_v<Pointer>) {
-      return !ref;
-    } else {
-      return pointer ? ref.is_equal(*pointer) : !ref;
-    }
+  friend bool operator==(const basic_resource_ref& ref, std::nullptr_t) noexcept { return !ref; }
+  friend bool operator==(std::nullptr_t, const basic_resource_ref& ref) noexcept { return !ref; }
+  friend bool operator!=(const basic_resource_ref& ref, std::nullptr_t) noexcept { return !!ref; }
+  friend bool operator!=(std::nullptr_t, const basic_resource_ref& ref) noexcept { return !!ref; }
+
+  /// With a pointer to a resource, or with a ref of RMM's or CCCL's.
+  template <class Other, detail::if_pointer_like<Other> = 0>
+  friend bool operator==(const basic_resource_ref& ref, const Other& other) {
+    return ref.is_same_as(other);
   }
-  template <class Pointer>
-  friend if_pointer<Pointer> operator==(Pointer pointer, const basic_resource_ref& ref) {
-    return operator==(ref, pointer);
+  template <class Other, detail::if_pointer_like<Other> = 0>
+  friend bool operator==(const Other& other, const basic_resource_ref& ref) {
+    return ref.is_same_as(other);
   }
-  template <class Pointer>
-  friend if_pointer<Pointer> operator!=(const basic_resource_ref& ref, Pointer pointer) {
-    return !operator==(ref, pointer);
+  template <class Other, detail::if_pointer_like<Other> = 0>
+  friend bool operator!=(const basic_resource_ref& ref, const Other& other) {
+    return !ref.is_same_as(other);
   }
-  template <class Pointer>
-  friend if_pointer<Pointer> operator!=(Pointer pointer, const basic_resource_ref& ref) {
-    return !operator==(ref, pointer);
+  template <class Other, detail::if_pointer_like<Other> = 0>
+  friend bool operator!=(const Other& other, const basic_resource_ref& ref) {
+    return !ref.is_same_as(other);
   }
 
   /// To the pointers and handles of RMM and CCCL, once weir/rmm.hpp or weir/cccl.hpp is included.
@@ -98,6 +96,15 @@ class basic_resource_ref : public detail::handle<Ordering, Properties...> {
   }
 
  private:
+  template <class Other>
+  bool is_same_as(const Other& other) const {
+    if constexpr (std::is_pointer_v<Other>) {
+      return other ? is_equal(*other) : !*this;
+    } else {
+      return is_equal(other);
+    }
+  }
+
   template <class Resource>
   static weir_resource_ref borrow(Resource& resource) {
     if constexpr (detail::is_handle<Resource>) {

@@ -94,9 +94,12 @@ void refs_do_not_depend_on_the_variables_they_were_made_from() {
   for (auto ref : {copied, direct, stored.mr}) rmm_deallocate(ref, rmm_allocate(ref, 100), 100);
 
   rmm::device_async_resource_ref theirs = first;
+  CHECK(ours != theirs && ours != NULL);
   ours = theirs;
+  CHECK(ours == theirs && theirs == ours);
   theirs = rmm::device_async_resource_ref(second);
   ours.deallocate(ours.allocate(256), 256);
+  CHECK(ours != theirs);
   CHECK(first.book->allocations == 4 && second.book->allocations == 0);
 }
 

@@ -108,6 +108,10 @@ using why_not_own =
 template <class Source, class Self>
 using other_than = std::enable_if_t<!std::is_same_v<bare<Source>, Self>, int>;
 
+template <class Type>
+using if_pointer_like =
+    std::enable_if_t<std::is_pointer_v<Type> || is_foreign_ref<Type>::value, int>;
+
 template <class Reason>
 using if_allowed = std::enable_if_t<std::is_void_v<Reason>, int>;
 template <class Reason>
