@@ -1,6 +1,8 @@
 // What a measurement is given and what it returns.
 #pragma once
 
+#include <sched.h>
+
 #include <chrono>
 #include <map>
 #include <string>
@@ -15,6 +17,24 @@ using Figures = std::map<std::string, double>;
 inline double nanoseconds(Clock::duration duration) {
   return std::chrono::duration<double, std::nano>(duration).count();
 }
+
+// Keeps this thread on the same core for every allocator: on a shared host, cores differ in speed.
+class OnOneCore {
+ public:
+  OnOneCore() {
+    sched_getaffinity(0, sizeof allowed_, &allowed_);
+    int last = CPU_SETSIZE - 1;
+    while (last > 0 && !CPU_ISSET(last, &allowed_)) --last;
+    cpu_set_t one{};
+    CPU_SET(last, &one);
+    sched_setaffinity(0, sizeof one, &one);
+  }
+  OnOneCore(const OnOneCore&) = delete;
+  ~OnOneCore() { sched_setaffinity(0, sizeof allowed_, &allowed_); }
+
+ private:
+  cpu_set_t allowed_{};
+};
 
 struct Request {
   std::map<std::string, std::string> values;

@@ -55,6 +55,7 @@ Figures measure_replay(const Request& request) {
   auto stream = std::make_unique<OwnedStream>();
   const auto allocator = make_allocator(request.settings());
 
+  const OnOneCore pinned;
   bool finished = true;
   Clock::duration elapsed{};
   for (std::size_t pass = request.number("passes", 1); pass > 0 && finished; --pass) {

@@ -3,6 +3,7 @@
 #include <barrier>
 #include <cmath>
 #include <future>
+#include <optional>
 #include <random>
 #include <span>
 #include <vector>
@@ -190,6 +191,8 @@ Figures measure_speed(const Request& request) {
   const std::vector<OwnedStream> streams(threads * streams_each);
   const auto allocator = make_allocator(request.settings());
   Rounds rounds(*allocator, request, threads);
+  std::optional<OnOneCore> pinned;  // a new thread inherits it
+  if (threads == 1) pinned.emplace();
   std::vector<std::future<Tally>> running;
   for (unsigned i = 0; i < threads; ++i) {
     const auto own = std::span(streams).subspan(i * streams_each, streams_each);

@@ -88,7 +88,8 @@ pub unsafe extern "C" fn weir_pool_properties_get_release_threshold(
 }
 
 /// The largest mapped page, a power of two from 2 MiB to 1 GiB. Larger pages are mapped faster and
-/// waste more. Default: 0, which is 8 MiB, or less under a maximum size below 8 GiB.
+/// waste more. Default: 0, which leaves it to the pool: 8 MiB, less under a maximum size below 8 GiB,
+/// and up to 64 MiB inside large blocks when the pool can hold 32 GiB or more.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_properties_set_page_size(
     properties: *mut PoolProperties,

@@ -39,7 +39,7 @@ pub struct PoolStatistics {
     /// `WEIR_UNLIMITED` if there is none.
     #[serde(serialize_with = "super::snapshot::null_if_unlimited")]
     pub max_size: usize,
-    /// No page is larger.
+    /// No page that the pool has made is larger.
     pub page_size: usize,
 }
 
@@ -66,7 +66,7 @@ impl Core {
         let (live, held, pending) =
             (self.live_bytes(), counters.held.now(), counters.pending.now());
         let (reserved_address_bytes, page_size) = match &supply.backing {
-            Backing::Mapped(mapped) => (mapped.reserved_bytes(), mapped.page_size),
+            Backing::Mapped(mapped) => (mapped.reserved_bytes(), mapped.widest_page),
             Backing::Slabs(_) => (0, slabs::PAGE),
         };
         PoolStatistics {

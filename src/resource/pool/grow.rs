@@ -87,6 +87,7 @@ impl Refill<'_> {
         let easy_room = allowed.min(card.saturating_sub(HEADROOM)) / granule * granule;
         let mut room =
             if stage.pressed { allowed.min(card) / granule * granule } else { easy_room };
+        let widest = self.mapped().widest_for(self.core.counters.held.now() + allowed.min(card));
         for siting in [Siting::Tight, Siting::Roomy, Siting::Apart] {
             let Some(site) = self.site(siting)? else { continue };
             loop {
@@ -96,7 +97,7 @@ impl Refill<'_> {
                     0 => nvtx::Range::begin(c"grow", plan.fresh),
                     _ => nvtx::Range::begin(c"remap", moving),
                 };
-                let made = self.mapped().create(plan.fresh);
+                let made = self.mapped_mut().create(plan.fresh, widest);
                 let bytes = made.iter().flatten().map(PhysicalPage::bytes).sum::<usize>();
                 if made.is_ok() && bytes < plan.fresh {
                     // Someone else took the card's memory meanwhile.
@@ -124,7 +125,7 @@ impl Refill<'_> {
 
     fn site(&mut self, siting: Siting) -> Result<Option<Site>> {
         let (core, request) = (self.core, self.request);
-        let spare = if siting == Siting::Tight { 0 } else { self.mapped().page_size };
+        let spare = if siting == Siting::Tight { 0 } else { self.mapped().widest_page };
         let choose = |mapped: &Mapped| {
             let entry = core.enter(request)?;
             let edges = |gap: &Range<usize>, segment| match siting {
@@ -247,7 +248,7 @@ impl Core {
         let card = mapped.card_room()?;
         let Some(site) = site.filter(|site| site.need <= card) else { return Ok(None) };
         let _range = nvtx::Range::begin(c"grow", site.need);
-        let fresh = mapped.create(site.need)?;
+        let fresh = mapped.create(site.need, mapped.page_size)?;
         if fresh.iter().map(PhysicalPage::bytes).sum::<usize>() < site.need {
             return Ok(None);
         }

@@ -10,7 +10,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 const DEFAULT_PAGE: usize = 8 * MIB;
-/// Under a small limit, pages shrink so that it still has about this many.
+/// The driver's cost is by the page, so the inside of a large block gets pages of up to this size.
+const WIDEST_PAGE: usize = 64 * MIB;
+/// A pool that can hold less than this has little growing to do, and keeps its pages narrow.
+const LEAST_CAPACITY_TO_WIDEN: usize = 32 * GIB;
+/// Pages stay small enough that the most the pool can hold is about this many.
 const PAGES_IN_LIMIT: usize = 1024;
 /// Addresses for each byte that the pool may hold: moving pages leaves holes behind.
 const ADDRESSES_PER_BYTE: usize = 4;
@@ -25,8 +29,12 @@ struct Alias {
 pub struct Mapped {
     pub home: Home,
     pub granule: usize,
-    /// No page is larger.
+    /// The size of the pages in which blocks end.
     pub page_size: usize,
+    /// Whether the inside of a large block may have wider pages.
+    widens: bool,
+    /// No page that the pool has made is larger.
+    pub widest_page: usize,
     /// The most that the pool could hold when it was made.
     capacity: usize,
     integrated: bool,
@@ -55,10 +63,13 @@ impl Mapped {
             0 => DEFAULT_PAGE.min(1 << (properties.max_size / PAGES_IN_LIMIT).max(1).ilog2()),
             chosen => chosen,
         };
+        let page_size = page_size.next_multiple_of(granule);
         let mut mapped = Self {
             home,
             granule,
-            page_size: page_size.next_multiple_of(granule),
+            page_size,
+            widens: properties.page_size == 0 && !properties.compact,
+            widest_page: page_size,
             capacity: properties.max_size.min(device.total_memory()?),
             integrated: device.supports(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)?,
             rdma: device
@@ -125,16 +136,27 @@ impl Mapped {
         if self.integrated { device.total_memory() } else { device.free_memory() }
     }
 
-    /// Makes pages for `bytes`, the last of them short. If the card runs out, it gives fewer.
-    pub fn create(&self, bytes: usize) -> Result<Vec<PhysicalPage>> {
-        let (mut pages, mut left, mut size) = (Vec::new(), bytes, self.page_size);
+    /// The widest page for a pool that can hold this much. Later blocks can end inside such a page,
+    /// so it stays a small share of the whole.
+    pub fn widest_for(&self, capacity: usize) -> usize {
+        let widens = self.widens && capacity >= LEAST_CAPACITY_TO_WIDEN;
+        let widest = if widens { WIDEST_PAGE.min(capacity / PAGES_IN_LIMIT) } else { 0 };
+        (widest / self.page_size).max(1) * self.page_size
+    }
+
+    /// Makes pages of up to `widest` for `bytes`; the last is never wider than the page size.
+    /// If the card runs out, it gives fewer bytes.
+    pub fn create(&mut self, bytes: usize, mut widest: usize) -> Result<Vec<PhysicalPage>> {
+        let (mut pages, mut left) = (Vec::new(), bytes);
         while left > 0 {
-            match PhysicalPage::new(self.home.device, size.min(left), self.rdma) {
+            let inside = (left - 1) / self.page_size * self.page_size;
+            let size = widest.min(if inside > 0 { inside } else { left });
+            match PhysicalPage::new(self.home.device, size, self.rdma) {
                 Ok(page) => {
-                    left -= page.bytes();
+                    (left, self.widest_page) = (left - size, self.widest_page.max(size));
                     pages.push(page);
                 }
-                Err(Error::OutOfMemory(_)) if size.min(left) > self.granule => size = self.granule,
+                Err(Error::OutOfMemory(_)) if size > self.granule => widest = self.granule,
                 Err(Error::OutOfMemory(_)) => break,
                 Err(error) => return Err(error),
             }
@@ -149,8 +171,11 @@ impl Mapped {
         site: &Site,
         moved: &[Range<usize>],
         until: &Tickets,
-        fresh: Vec<PhysicalPage>,
+        mut fresh: Vec<PhysicalPage>,
     ) -> Result<Range<usize>> {
+        if site.from_end {
+            fresh.reverse();
+        }
         let all = || moved.iter().map(|page| &self.pages[&page.start]).chain(&fresh);
         let range = site.place(all().map(PhysicalPage::bytes).sum());
         let mut done = Vec::new();

@@ -28,7 +28,10 @@ impl Pool {
             self.0.apply_limit(&mut supply, bytes);
             supply.limit
         });
-        let trimmed = MutexGuard::unlocked(&mut supply, || self.0.trim(limit));
+        let trimmed = self
+            .0
+            .shed_wide_pages(&mut supply)
+            .and_then(|()| MutexGuard::unlocked(&mut supply, || self.0.trim(limit)));
         if trimmed.is_err() {
             self.0.apply_limit(&mut supply, old);
         }
@@ -102,6 +105,16 @@ impl Core {
             }
         }
         failure.map(|()| released)
+    }
+
+    /// Under a limit that has been lowered, idle pages that are too wide for it would waste much.
+    fn shed_wide_pages(&self, supply: &mut MutexGuard<'_, Supply>) -> Result<()> {
+        if matches!(&supply.backing, Backing::Mapped(mapped) if mapped.widest_page > mapped.widest_for(supply.limit))
+        {
+            let _relaxed = self.relax()?;
+            self.shed(supply, 0)?;
+        }
+        Ok(())
     }
 
     fn give_back(&self, supply: &mut MutexGuard<'_, Supply>, piece: &Range<usize>) -> Result<()> {
