@@ -78,13 +78,19 @@ impl Heap {
         if let Some(node) = self.take_recent(size) {
             return Some(self.make_live(node, layout.bytes()));
         }
+        self.allocate_from_bins(layout.bytes())
+    }
+
+    #[inline(never)]
+    fn allocate_from_bins(&mut self, bytes: usize) -> Option<usize> {
+        let size = footprint(bytes);
         let mut node = self.bins[Zone::of(size) as usize].find(&self.nodes, size, OWN_BIN_TRIES)?;
         if self.nodes[node].after == self.frontier {
             node = self.bins[Zone::of(size) as usize]
                 .other_than(&self.nodes, node, size)
                 .unwrap_or(node);
         }
-        Some(self.take_front(node, layout.bytes()))
+        Some(self.take_front(node, bytes))
     }
 
     #[inline(never)]
@@ -170,7 +176,7 @@ impl Heap {
 
     /// Makes a held block free and joins it to its free neighbours. The result's stamp is the
     /// highest of all of theirs and `stamp`.
-    #[inline(always)]
+    #[inline(never)]
     pub fn release(&mut self, node: NodeId, stamp: u64) -> NodeId {
         let block = self.nodes[node];
         let (before, after) = (self.nodes[block.before], self.nodes[block.after]);

@@ -200,3 +200,32 @@ fn mapping_what_a_site_needs_always_makes_room() {
         }
     }
 }
+
+#[test]
+fn blocks_kept_whole_are_reused_by_size_and_rejoin_with_their_stamps() {
+    let sizes = [1, 300, 20_000, 100_000, 131_072, 700_000, MIB];
+    let (random, mut heap) = (&mut fastrand::Rng::with_seed(1), Heap::default());
+    heap.add(BASE..BASE + 256 * MIB, 0, Zone::Small);
+    let (mut live, mut kept) = (BTreeMap::new(), Vec::new());
+    for stamp in 1..=5000 {
+        let bytes = sizes[random.usize(..sizes.len())];
+        let address = heap.allocate(Layout::new(bytes, 0).unwrap()).unwrap();
+        let below = live.range(..address + footprint(bytes)).next_back();
+        assert!(below.is_none_or(|(start, bytes)| start + bytes <= address));
+        live.insert(address, bytes);
+        while live.len() > random.usize(..40) * usize::from(stamp < 5000) {
+            let address = *live.keys().nth(random.usize(..live.len())).unwrap();
+            let bytes = live.remove(&address).unwrap();
+            let node = heap.retire_plain(address, bytes).unwrap();
+            if heap.keep_recent(node, footprint(bytes), stamp) {
+                kept.push(bytes);
+            } else {
+                heap.release(node, 0);
+            }
+        }
+    }
+    assert!(sizes.iter().all(|size| kept.contains(size)));
+    heap.flush_recent();
+    let whole = heap.free_blocks(Zone::Small, 256 * MIB).next().unwrap();
+    assert_eq!(heap.stamp(whole), 5000);
+}

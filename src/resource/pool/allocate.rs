@@ -131,7 +131,9 @@ impl Core {
         let mut entry = self.pay(self.enter(request)?, request)?;
         let found = entry.arena.heap.allocate(request.layout).or_else(|| {
             entry.arena.collect(&self.counters.pending);
-            entry.arena.heap.allocate_anywhere(request.zone(), request.layout)
+            let heap = &mut entry.arena.heap;
+            heap.allocate(request.layout)
+                .or_else(|| heap.allocate_anywhere(request.zone(), request.layout))
         });
         if let Some(address) = found {
             return Ok(self.count(entry, request.layout, address));
