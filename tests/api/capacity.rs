@@ -223,3 +223,30 @@ fn with_no_usable_driver_host_memory_works_and_the_rest_says_why() {
         refused(create!(weir_pinned_resource_create()), WEIR_ERROR_NO_DRIVER, "NO_DEVICE");
     });
 }
+
+#[test]
+fn a_synchronous_request_succeeds_beside_a_stream_that_is_always_behind() {
+    let _gpu = gpu();
+    for backing in BACKINGS {
+        let (pool, busy) = (pool!(max_size: 64 * MIB, backing: backing), Stream::new());
+        pool.cycle(&busy, 64 * MIB);
+        let fall_behind = || {
+            let gate = busy.gate();
+            pool.cycle(&busy, 2 * MIB);
+            gate
+        };
+        let mut gate = fall_behind();
+        let block = std::thread::scope(|scope| {
+            let request = scope.spawn(|| pool.try_allocate_sync(32 * MIB, 0));
+            while !request.is_finished() {
+                std::thread::sleep(SLOW);
+                std::mem::replace(&mut gate, fall_behind()).open();
+            }
+            request.join().unwrap()
+        });
+        gate.open();
+        let (block, other) = (block.unwrap(), Stream::new());
+        block.exercise(&other, 1);
+        pool.free(&other, block);
+    }
+}

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub layout: Layout,
-    /// The stream that can be made to wait. Without one, only memory whose fences have completed will do.
+    /// The stream that can be made to wait. Without one, the memory's fences complete before the call returns.
     pub stream: Option<(&'a Bound, StreamId)>,
 }
 

@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// How far a request goes.
 #[derive(Clone, Copy)]
 pub struct Stage {
-    /// Memory must have come this far. Beyond `Complete`, the stream waits for it.
+    /// Memory must have come this far. Beyond `Complete`, the requester waits for it.
     pub progress: Progress,
     /// Whether the pool is at its limit: then active streams keep nothing back.
     pub pressed: bool,
@@ -41,6 +41,8 @@ pub struct Refill<'a> {
     pub refusal: Option<Error>,
     /// Whether there were too few addresses, which only unmapping can cure.
     pub cramped: bool,
+    /// What a requester with no stream must wait for before it uses the block.
+    awaits: Tickets,
 }
 
 impl Core {
@@ -53,10 +55,18 @@ impl Core {
             request,
             refusal: None,
             cramped: false,
+            awaits: Tickets::default(),
         };
         let found = refill.run();
         self.watch_threshold(&mut refill.supply);
-        found?.ok_or_else(|| self.explain(&refill.supply, request.layout, refill.refusal))
+        let Refill { supply, refusal, awaits, .. } = refill;
+        let address = found?.ok_or_else(|| self.explain(&supply, request.layout, refusal))?;
+        drop(supply);
+        if let Err(error) = awaits.wait_fenced() {
+            self.deallocate_sync(address, request.layout.bytes())?;
+            return Err(error);
+        }
+        Ok(address)
     }
 }
 
@@ -134,28 +144,42 @@ impl Refill<'_> {
     fn under_pressure(&mut self) -> Result<Option<usize>> {
         self.fence_own_stream()?;
         self.core.refresh(&self.supply.backing);
-        let stages = if self.request.stream.is_some() {
-            &[PRESSED, WAITING, UNPARKING][..]
-        } else {
-            &[PRESSED]
-        };
-        for &stage in stages {
-            if let Some(address) = self.attempt(stage)? {
-                return Ok(Some(address));
-            }
+        if let Some(address) = self.attempt(PRESSED)? {
+            return Ok(Some(address));
         }
-        let must_return_memory = self.core.upstream.is_some() || self.cramped;
-        if self.request.stream.is_some() && !must_return_memory {
-            return Ok(None);
+        if self.request.stream.is_some() {
+            return match self.take_fenced()? {
+                None if self.must_return_memory() => self.wait_on_host(),
+                found => Ok(found),
+            };
         }
-        // Only completed memory can help now, so the host waits, for one fence at a time.
+        // A busy stream can put newer fences on memory as fast as the host waits for the old ones.
+        match self.wait_on_host()? {
+            None => self.take_fenced(),
+            found => Ok(found),
+        }
+    }
+
+    fn take_fenced(&mut self) -> Result<Option<usize>> {
+        match self.attempt(WAITING)? {
+            None => self.attempt(UNPARKING),
+            found => Ok(found),
+        }
+    }
+
+    fn must_return_memory(&self) -> bool {
+        self.core.upstream.is_some() || self.cramped
+    }
+
+    /// Waits for one fence at a time, until completed memory is enough.
+    fn wait_on_host(&mut self) -> Result<Option<usize>> {
         let awaited = self.core.outstanding(&self.supply.backing);
         loop {
             // Fences can complete at any moment, so the last attempt must follow the last wait.
             let last = !awaited.has_pending_fence();
             self.core.refresh(&self.supply.backing);
             let mut found = self.attempt(PRESSED)?;
-            if found.is_none() && must_return_memory {
+            if found.is_none() && self.must_return_memory() {
                 if self.core.shed(&mut self.supply, 0)? > 0 {
                     self.refusal = None;
                 }
@@ -202,7 +226,7 @@ impl Refill<'_> {
     }
 
     /// Adds pages to the requester's arena, and tries to place the block there.
-    pub fn deliver(&self, ranges: &[Range<usize>], after: &Tickets) -> Result<Option<usize>> {
+    pub fn deliver(&mut self, ranges: &[Range<usize>], after: &Tickets) -> Result<Option<usize>> {
         let (core, request) = (self.core, self.request);
         let (mut entry, failure) = match core.enter(request) {
             Ok(entry) => (entry, None),
@@ -219,8 +243,13 @@ impl Refill<'_> {
             entry.arena.owe(after);
         }
         failure.map_or(Ok(()), Err)?;
-        let mut entry = core.pay(entry, request)?;
+        if request.stream.is_some() {
+            entry = core.pay(entry, request)?;
+        }
         let address = entry.arena.heap.allocate_anywhere(request.zone(), request.layout);
+        if address.is_some() && request.stream.is_none() {
+            self.awaits = entry.arena.debts.clone();
+        }
         Ok(address.map(|address| core.count(entry, request.layout, address)))
     }
 
@@ -251,7 +280,7 @@ impl Refill<'_> {
     }
 
     /// Takes other arenas' idle pages where they lie: one run that fits, or else several that may join.
-    fn take_idle(&self, stage: Stage) -> Result<Option<usize>> {
+    fn take_idle(&mut self, stage: Stage) -> Result<Option<usize>> {
         let (backing, request) = (&self.supply.backing, self.request);
         let mut survey = self.core.survey();
         let mut runs = self.available(&survey, stage);
@@ -315,7 +344,7 @@ impl Refill<'_> {
     }
 
     /// Places the block in a partly used page of any arena and zone. It stays in that arena.
-    fn borrow(&self, stage: Stage) -> Result<Option<usize>> {
+    fn borrow(&mut self, stage: Stage) -> Result<Option<usize>> {
         let (core, request) = (self.core, self.request);
         let own = core.enter(request)?.arena.timeline().clone();
         for lane in core.lanes.iter() {
@@ -343,10 +372,11 @@ impl Refill<'_> {
             else {
                 continue;
             };
-            if let Some((bound, _)) = request.stream {
-                let mut after = arena.debts.clone();
-                after.add(arena.timeline().ticket(number));
-                after.order_before(bound, &own)?;
+            let mut after = arena.debts.clone();
+            after.add(arena.timeline().ticket(number));
+            match request.stream {
+                Some((bound, _)) => after.order_before(bound, &own)?,
+                None => self.awaits = after,
             }
             arena.heap.take(node, address, request.layout.bytes());
             return Ok(Some(core.count(entry, request.layout, address)));
