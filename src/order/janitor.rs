@@ -4,6 +4,7 @@
 
 use crate::driver::life;
 use crate::sync::Mutex;
+use rustc_hash::FxHashSet;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -40,13 +41,16 @@ pub fn add(chore: impl Fn(Effort) -> bool + Send + Sync + 'static) {
     }
 }
 
-/// Runs every chore once, on this thread. No lock of Weir's may be held.
-pub fn run(effort: Effort) {
+/// Runs every chore once, on this thread, and says if any is done. No lock of Weir's may be held.
+pub fn run(effort: Effort) -> bool {
     let mut chores = STATE.lock().chores.clone();
     chores.retain(|chore| chore(effort));
-    if !chores.is_empty() {
-        STATE.lock().chores.retain(|chore| !chores.iter().any(|done| Arc::ptr_eq(done, chore)));
+    let identity = |chore: &Chore| Arc::as_ptr(chore).cast::<()>();
+    let done: FxHashSet<_> = chores.iter().map(identity).collect();
+    if !done.is_empty() {
+        STATE.lock().chores.retain(|chore| !done.contains(&identity(chore)));
     }
+    !done.is_empty()
 }
 
 fn work() {

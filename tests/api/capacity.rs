@@ -250,3 +250,32 @@ fn a_synchronous_request_succeeds_beside_a_stream_that_is_always_behind() {
         pool.free(&other, block);
     }
 }
+
+#[test]
+fn a_slab_that_another_thread_is_returning_serves_a_refused_request() {
+    use crate::mock::{BOTH, Mock};
+    static RETURNING: std::sync::Barrier = std::sync::Barrier::new(2);
+    static FIRST: std::sync::Once = std::sync::Once::new();
+    unsafe extern "C-unwind" fn slowly(
+        object: *mut std::ffi::c_void,
+        ptr: *mut std::ffi::c_void,
+        bytes: usize,
+        alignment: usize,
+    ) -> Status {
+        FIRST.call_once(|| {
+            RETURNING.wait();
+            std::thread::sleep(10 * SLOW);
+        });
+        unsafe { BOTH.deallocate_sync.unwrap()(object, ptr, bytes, alignment) }
+    }
+    let _gpu = gpu();
+    let table = Vtable { deallocate_sync: Some(slowly), ..BOTH };
+    let upstream = Mock::over(pool!(max_size: 8 * MIB)).own(&table);
+    let pool = properties!().slab_pool(*upstream).unwrap();
+    pool.free_sync(pool.allocate_sync(8 * MIB));
+    std::thread::scope(|scope| {
+        scope.spawn(|| pool.trim(0));
+        RETURNING.wait();
+        pool.free_sync(pool.allocate_sync(8 * MIB));
+    });
+}

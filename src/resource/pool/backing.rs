@@ -74,6 +74,8 @@ pub struct Supply {
     pub limit: usize,
     /// The threads that are in the upstream with this unlocked, and the bytes each may bring.
     pub errands: Vec<(u64, usize)>,
+    /// How many slabs have gone back to the upstream.
+    pub returns: u64,
     /// Whether the janitor has a chore for the release threshold.
     pub watching: bool,
 }
@@ -85,6 +87,7 @@ impl Supply {
             max_size: usize::MAX,
             limit: usize::MAX,
             errands: Vec::new(),
+            returns: 0,
             watching: false,
         }
     }

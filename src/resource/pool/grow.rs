@@ -54,9 +54,10 @@ impl Refill<'_> {
 
     fn grow_by_slab(&mut self, upstream: ResourceRef<'_>) -> Result<Option<usize>> {
         // An upstream that has refused is asked again only after slabs have gone back to it.
-        if self.refusal.is_some() {
+        if self.refusal.is_some() && self.returns_seen == self.supply.returns {
             return Ok(None);
         }
+        (self.refusal, self.returns_seen) = (None, self.supply.returns);
         let size = self.request.size();
         let padded = size + self.request.layout.alignment().saturating_sub(UNIT);
         match self.core.take_slab(&mut self.supply, upstream, size, padded)? {

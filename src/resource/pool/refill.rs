@@ -39,6 +39,8 @@ pub struct Refill<'a> {
     pub request: Request<'a>,
     /// Why the card, the upstream or the address space last refused.
     pub refusal: Option<Error>,
+    /// The supply's count of returned slabs when the upstream was last asked.
+    pub returns_seen: u64,
     /// Whether there were too few addresses, which only unmapping can cure.
     pub cramped: bool,
     /// What a requester with no stream must wait for before it uses the block.
@@ -54,6 +56,7 @@ impl Core {
             supply: self.supply.lock(),
             request,
             refusal: None,
+            returns_seen: 0,
             cramped: false,
             awaits: Tickets::default(),
         };
@@ -88,8 +91,10 @@ impl Refill<'_> {
         let started = Instant::now();
         loop {
             for last_resort in [false, true] {
-                if last_resort {
-                    MutexGuard::unlocked(&mut self.supply, || janitor::run(Effort::Force));
+                if last_resort
+                    && MutexGuard::unlocked(&mut self.supply, || janitor::run(Effort::Force))
+                {
+                    self.refusal = None;
                 }
                 if self.is_hopeless()? {
                     continue;

@@ -114,6 +114,7 @@ impl Core {
         let result = self.errand(supply, 0, || {
             upstream.deallocate_sync(slab.start, Layout::new(slab.len(), 0)?)
         });
+        supply.returns += u64::from(result.is_ok());
         match (&result, &mut supply.backing) {
             (Err(_), Backing::Slabs(slabs)) => slabs.insert(slab),
             _ => self.counters.held.subtract(slab.len()),
