@@ -279,3 +279,19 @@ fn a_slab_that_another_thread_is_returning_serves_a_refused_request() {
         pool.free_sync(pool.allocate_sync(8 * MIB));
     });
 }
+
+#[test]
+fn an_empty_pool_on_slabs_serves_its_whole_limit_at_any_alignment() {
+    let _gpu = gpu();
+    for limit in [MIB, 6 * MIB] {
+        let upstream = pool!(max_size: 32 * MIB, initial_size: 32 * MIB);
+        let askew = [KIB, MIB + KIB].map(|bytes| upstream.allocate_sync(bytes));
+        let pool = properties!(max_size: limit).slab_pool(*upstream).unwrap();
+        for alignment in [4 * KIB, 2 * MIB] {
+            let block = pool.try_allocate_sync(limit, alignment).unwrap();
+            assert!(block.address.is_multiple_of(alignment));
+            pool.free_sync(block);
+        }
+        askew.into_iter().for_each(|block| upstream.free_sync(block));
+    }
+}

@@ -7,7 +7,7 @@ use super::refill::{Refill, Stage};
 use super::survey::Run;
 use crate::driver::{PhysicalPage, nvtx};
 use crate::error::{Error, Result};
-use crate::heap::{Edges, Site, UNIT, Zone, footprint};
+use crate::heap::{Edges, Site, Zone, footprint};
 use crate::order::Tickets;
 use crate::resource::ResourceRef;
 use crate::size::{Bytes, Layout, MIB};
@@ -58,9 +58,7 @@ impl Refill<'_> {
             return Ok(None);
         }
         (self.refusal, self.returns_seen) = (None, self.supply.returns);
-        let size = self.request.size();
-        let padded = size + self.request.layout.alignment().saturating_sub(UNIT);
-        match self.core.take_slab(&mut self.supply, upstream, size, padded)? {
+        match self.core.take_slab(&mut self.supply, upstream, self.request.layout)? {
             Some(slab) => self.deliver(&[slab], &Tickets::default()),
             None => Ok(None),
         }
@@ -229,9 +227,7 @@ impl Core {
         let layout = Layout::new(footprint(wanted.bytes()).min(supply.limit), 0)?;
         let grown = match (&self.upstream, &mut supply.backing) {
             (None, Backing::Mapped(mapped)) => self.prime_pages(mapped, layout),
-            (Some(upstream), _) => {
-                self.take_slab(&mut supply, upstream.as_ref(), layout.bytes(), layout.bytes())
-            }
+            (Some(upstream), _) => self.take_slab(&mut supply, upstream.as_ref(), layout),
             (None, Backing::Slabs(_)) => Ok(None),
         };
         let range = grown?.ok_or_else(|| self.explain(&supply, layout, None))?;

@@ -4,6 +4,7 @@ use super::Core;
 use super::backing::{Backing, Supply};
 use crate::driver::nvtx;
 use crate::error::Result;
+use crate::heap::{UNIT, footprint};
 use crate::order::this_thread;
 use crate::resource::ResourceRef;
 use crate::size::{Layout, MIB};
@@ -20,6 +21,8 @@ const LARGEST_SHARED_SLAB: usize = 64 * MIB;
 pub struct Slabs {
     /// Each slab's size, by its address.
     sizes: BTreeMap<usize, usize>,
+    /// For the slabs that were asked for with an alignment, which their free must repeat.
+    alignments: BTreeMap<usize, usize>,
     /// The smallest last page that any slab has had.
     shortest: Option<usize>,
 }
@@ -44,7 +47,10 @@ impl Slabs {
         self.shortest.unwrap_or(PAGE)
     }
 
-    fn insert(&mut self, slab: &Range<usize>) {
+    fn insert(&mut self, slab: &Range<usize>, alignment: usize) {
+        if alignment > UNIT {
+            self.alignments.insert(slab.start, alignment);
+        }
         self.sizes.insert(slab.start, slab.len());
         self.shortest = Some(self.smallest_page().min((slab.len() - 1) % PAGE + 1));
     }
@@ -70,14 +76,15 @@ impl Core {
         result
     }
 
-    /// Takes a slab of at least `least` bytes, and of `wanted` if it can. `None`: the limit forbids it.
+    /// Takes a slab in which the block fits. `None`: the limit forbids it.
     pub(super) fn take_slab(
         &self,
         supply: &mut MutexGuard<'_, Supply>,
         upstream: ResourceRef<'_>,
-        least: usize,
-        wanted: usize,
+        block: Layout,
     ) -> Result<Option<Range<usize>>> {
+        let least = footprint(block.bytes());
+        let wanted = least + block.alignment().saturating_sub(UNIT);
         let shared = (self.counters.held.now() / SHARE_OF_HELD).min(LARGEST_SHARED_SLAB);
         let mut size = wanted.max(shared).next_multiple_of(PAGE);
         loop {
@@ -86,15 +93,18 @@ impl Core {
                 return Ok(None);
             }
             let _range = nvtx::Range::begin(c"grow", size);
-            match self.errand(supply, size, || upstream.allocate_sync(Layout::new(size, 0)?)) {
+            let alignment = if size < wanted { block.alignment() } else { UNIT };
+            let layout = Layout::new(size, alignment)?;
+            match self.errand(supply, size, || upstream.allocate_sync(layout)) {
                 Ok(start) => {
                     if let Backing::Slabs(slabs) = &mut supply.backing {
-                        slabs.insert(&(start..start + size));
+                        slabs.insert(&(start..start + size), alignment);
                     }
                     self.counters.held.add(size);
                     return Ok(Some(start..start + size));
                 }
                 Err(error) if error.is_out_of_memory() && size > wanted => size = wanted,
+                Err(error) if error.is_out_of_memory() && size > least => size = least,
                 Err(error) => return Err(error),
             }
         }
@@ -107,16 +117,18 @@ impl Core {
         upstream: ResourceRef<'_>,
         slab: &Range<usize>,
     ) -> Result<()> {
+        let mut alignment = UNIT;
         // It is forgotten first, because another thread may be given its address straight away.
         if let Backing::Slabs(slabs) = &mut supply.backing {
             slabs.sizes.remove(&slab.start);
+            alignment = slabs.alignments.remove(&slab.start).unwrap_or(UNIT);
         }
         let result = self.errand(supply, 0, || {
-            upstream.deallocate_sync(slab.start, Layout::new(slab.len(), 0)?)
+            upstream.deallocate_sync(slab.start, Layout::new(slab.len(), alignment)?)
         });
         supply.returns += u64::from(result.is_ok());
         match (&result, &mut supply.backing) {
-            (Err(_), Backing::Slabs(slabs)) => slabs.insert(slab),
+            (Err(_), Backing::Slabs(slabs)) => slabs.insert(slab, alignment),
             _ => self.counters.held.subtract(slab.len()),
         }
         result
