@@ -5,6 +5,7 @@
 use crate::driver::life;
 use crate::sync::Mutex;
 use rustc_hash::FxHashSet;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -31,6 +32,8 @@ struct State {
 
 static STATE: Mutex<State> = Mutex::new(State { chores: Vec::new(), running: false, added: false });
 
+thread_local!(static IS_JANITOR: Cell<bool> = const { Cell::new(false) });
+
 pub fn add(chore: impl Fn(Effort) -> bool + Send + Sync + 'static) {
     let mut state = STATE.lock();
     state.chores.push(Arc::new(chore));
@@ -53,7 +56,13 @@ pub fn run(effort: Effort) -> bool {
     !done.is_empty()
 }
 
+/// A chore can release a pool or call a user's function, so it can reach any of Weir's code.
+pub fn is_this_thread() -> bool {
+    IS_JANITOR.get()
+}
+
 fn work() {
+    IS_JANITOR.set(true);
     let mut pause = FIRST_PAUSE;
     loop {
         thread::sleep(pause);

@@ -3,7 +3,7 @@
 //! A free takes the number of the next fence, at the cost of one load. Any fence with that number
 //! or a higher one covers it, so events can be recorded rarely and forgotten freely.
 
-use super::{Bound, capture};
+use super::{Bound, capture, janitor};
 use crate::driver::{Context, Event, Relaxed};
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
@@ -116,9 +116,9 @@ impl Timeline {
     }
 
     /// The last resort: fences a stream that cannot be touched, by way of its whole context.
-    /// It does nothing, and gives false, while a capture is known to be open.
+    /// It does nothing, and gives false, in the background or while a capture is known to be open.
     pub fn fence_context(&self) -> Result<bool> {
-        if capture::any_open(self.context) {
+        if janitor::is_this_thread() || capture::any_open(self.context) {
             return Ok(false);
         }
         if Event::can_record_context() {

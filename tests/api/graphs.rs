@@ -268,3 +268,20 @@ fn the_null_stream_can_be_passed_while_a_blocking_stream_captures() {
     }
     pool!().trim(0);
 }
+
+#[test]
+fn a_pool_released_in_the_background_records_no_context_wide_event() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    let (inner, stream, silent) = (pool!(), Stream::new(), Stream::new());
+    let outer = properties!().slab_pool(*inner).unwrap();
+    inner.warm_up(&silent, 512 * KIB);
+    inner.cycle(&silent, KIB);
+    let (graph, _) = graph_with_temporary(*outer, &stream, CaptureMode::Global, 16 * MIB);
+    drop((inner, outer));
+    let (events, bytes) = (sim.calls("cuCtxRecordEvent"), sim.get("device_bytes"));
+    drop(graph);
+    eventually("the inner pool was released", || sim.get("device_bytes") < bytes);
+    thread::sleep(SLOW);
+    assert_eq!(sim.calls("cuCtxRecordEvent"), events);
+    pool!().trim(0);
+}
