@@ -19,6 +19,8 @@ pub enum Effort {
     Poll,
     /// Also apply the last resort. The background thread never does, since it could break a capture.
     Force,
+    /// As `Poll`, but blocks that came straight from the system get the last resort and are waited for.
+    Drain,
 }
 
 /// Gives true when it is done. It may run again after that, and on several threads at once.

@@ -285,3 +285,20 @@ fn a_pool_released_in_the_background_records_no_context_wide_event() {
     assert_eq!(sim.calls("cuCtxRecordEvent"), events);
     pool!().trim(0);
 }
+
+#[test]
+fn device_memory_freed_in_a_capture_is_reclaimed_before_a_request_fails() {
+    isolated_simulator(&[("WEIR_SIM_MEMORY", "64MiB")], || {
+        let _gpu = gpu();
+        let (device, stream) = (device(0), Stream::new());
+        let block = device.allocate(&stream, 40 * MIB);
+        Block { bytes: KIB, ..block }.occupy(&stream, 1);
+        let capture = stream.capture(CaptureMode::Global);
+        device.free(&stream, block);
+        drop(capture);
+        eventually("the block was reclaimed", || {
+            let block = device.try_allocate(&stream, 40 * MIB, 0);
+            block.map(|block| device.free(&stream, block)).is_ok()
+        });
+    });
+}

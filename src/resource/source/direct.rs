@@ -134,7 +134,7 @@ impl Direct {
         };
         let (base, address) = attempt().or_else(|error| match error {
             Error::OutOfMemory(cause) => {
-                janitor::run(Effort::Poll);
+                janitor::run(Effort::Drain);
                 attempt().map_err(|_| {
                     Error::OutOfMemory(format!("{} requested: {cause}", Bytes(layout.bytes())))
                 })
@@ -180,8 +180,11 @@ fn free_later(origin: Origin, base: usize, gate: Gate) {
     janitor::add(move |effort| {
         let mut waiting = waiting.lock();
         let Some(gate) = waiting.as_mut() else { return true };
-        if effort == Effort::Force && !gate.is_held_by_graph() {
+        if effort != Effort::Poll && !gate.is_held_by_graph() {
             let _ = gate.tickets.fence_contexts();
+            if effort == Effort::Drain {
+                let _ = gate.tickets.wait_fenced();
+            }
         }
         gate.tickets.poll();
         if gate.progress() == Progress::Complete && origin.free(base).is_ok() {
