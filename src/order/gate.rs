@@ -60,16 +60,19 @@ impl Ties {
     ) -> Gate {
         let mut gate = Gate { tickets: self.earlier, graphs: self.graphs, after: self.born_in };
         for kept in &self.declared {
-            let timeline = |id: Option<StreamId>| {
-                id.and_then(|id| timeline_of(id, kept.context))
-                    .unwrap_or_else(|| Timeline::new(kept.context))
+            let later = || {
+                let known = kept.id.and_then(|id| timeline_of(id, kept.context));
+                known
+                    .inspect(|timeline| timeline.want())
+                    .unwrap_or_else(|| Timeline::of_unknown_streams(kept.context))
             };
             match kept.reach() {
-                Some((bound, Standing::Ready(id))) => gate.add_ready(&bound, &timeline(Some(id))),
-                Some((bound, Standing::Capturing)) => {
-                    gate.add_capturing(&bound, || timeline(kept.id))
+                Some((bound, Standing::Ready(id))) => {
+                    let known = timeline_of(id, kept.context);
+                    gate.add_ready(&bound, &known.unwrap_or_else(|| Timeline::new(kept.context)))
                 }
-                _ => gate.add_untouchable(&timeline(kept.id)),
+                Some((bound, Standing::Capturing)) => gate.add_capturing(&bound, later),
+                _ => gate.add_untouchable(&later()),
             }
         }
         gate
@@ -146,9 +149,9 @@ impl Gate {
                 self.add_idle()
             }
             Some((Ok(Standing::Capturing), bound)) => {
-                self.add_capturing(&bound, || Timeline::new(context))
+                self.add_capturing(&bound, || Timeline::of_unknown_streams(context))
             }
-            _ => self.add_untouchable(&Timeline::new(context)),
+            _ => self.add_untouchable(&Timeline::of_unknown_streams(context)),
         }
     }
 

@@ -8,8 +8,8 @@ use crate::driver::{Context, Event, Relaxed};
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 /// The most events that one stream keeps.
 const MOST_EVENTS: usize = 16;
@@ -53,6 +53,20 @@ impl Events {
 impl Timeline {
     pub fn new(context: Context) -> Arc<Self> {
         Self::after(context, 0)
+    }
+
+    /// The timeline of all the context's streams that cannot be named. Only the last resort may
+    /// fence it, so one event serves every block that waits on it.
+    pub fn of_unknown_streams(context: Context) -> Arc<Self> {
+        static SHARED: Mutex<Vec<Weak<Timeline>>> = Mutex::new(Vec::new());
+        let mut shared = SHARED.lock();
+        shared.retain(|timeline| timeline.strong_count() > 0);
+        let known = shared.iter().filter_map(Weak::upgrade).find(|known| known.context == context);
+        known.unwrap_or_else(|| {
+            let timeline = Self::new(context);
+            shared.push(Arc::downgrade(&timeline));
+            timeline
+        })
     }
 
     /// A timeline on which the numbers up to `completed` count as complete.

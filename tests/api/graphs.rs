@@ -302,3 +302,35 @@ fn device_memory_freed_in_a_capture_is_reclaimed_before_a_request_fails() {
         });
     });
 }
+
+#[test]
+fn one_last_resort_covers_all_the_frees_of_a_stream_first_seen_in_a_capture() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    for resource in [pool!(), device(0)] {
+        let (stream, captured) = (Stream::new(), Stream::new());
+        let blocks: Vec<_> = (0..100).map(|_| resource.allocate(&stream, KIB)).collect();
+        pool!().trim(0);
+        let capture = captured.capture(CaptureMode::Global);
+        blocks.into_iter().for_each(|block| resource.free(&captured, block));
+        drop(capture);
+        thread::sleep(SLOW);
+        let before = sim.calls("cuCtxRecordEvent");
+        drop(resource);
+        pool!().trim(0);
+        assert!(sim.calls("cuCtxRecordEvent") - before <= 1);
+    }
+}
+
+#[test]
+fn a_stream_that_was_capturing_at_a_declared_blocks_free_fences_in_its_next_call() {
+    let _gpu = gpu();
+    let (pool, own, declared) = (pool!(), Stream::new(), Stream::new());
+    let block = pool.allocate(&own, KIB);
+    pool.record_stream(block, &declared).unwrap();
+    let capture = declared.capture(CaptureMode::Global);
+    pool.free(&own, block);
+    drop(capture);
+    let next = pool.allocate(&declared, KIB);
+    eventually("the block returned", || pool.statistics().pending_bytes == 0);
+    pool.free(&declared, next);
+}

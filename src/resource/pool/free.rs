@@ -180,7 +180,7 @@ impl Core {
             .or(self.home.map(|home| home.context))
             .or_else(|| Context::in_use().ok().flatten());
         let (owner, node, ties) = self.retire(address, bytes)?;
-        let timeline = Timeline::new(context.unwrap_or(Context::NONE));
+        let timeline = Timeline::of_unknown_streams(context.unwrap_or(Context::NONE));
         self.park(owner, node, ties.unwrap_or_default(), |gate| gate.add_untouchable(&timeline));
         Ok(())
     }

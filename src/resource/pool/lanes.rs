@@ -183,6 +183,6 @@ impl Lanes {
         });
         matching
             .max_by_key(|(id, _)| *id)
-            .map_or_else(|| Timeline::new(context), |(_, timeline)| timeline)
+            .map_or_else(|| Timeline::of_unknown_streams(context), |(_, timeline)| timeline)
     }
 }
