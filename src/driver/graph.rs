@@ -32,7 +32,7 @@ impl Drop for Relaxed {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct GraphNode(Handle);
 
 impl GraphNode {

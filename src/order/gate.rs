@@ -7,6 +7,9 @@ use crate::driver::{Context, Device, GraphNode, Stream, StreamId, life};
 use crate::error::Result;
 use std::sync::Arc;
 
+/// The most graph nodes that the rest of a reused block remembers.
+const MOST_NODES: usize = 16;
+
 /// What a live block is tied to, besides the stream on which it will be freed.
 #[derive(Clone, Default)]
 pub struct Ties {
@@ -160,8 +163,25 @@ impl Gate {
         self.after = None;
     }
 
+    /// One of the graphs that still hold the block.
+    pub fn holder(&self) -> Option<&Arc<Capture>> {
+        self.graphs.iter().find(|graph| !graph.is_gone())
+    }
+
     pub fn is_held_by_graph(&self) -> bool {
-        self.graphs.iter().any(|graph| !graph.is_gone())
+        self.holder().is_some()
+    }
+
+    /// For a gate that admits this position. A long list of nodes gives way to the position's own,
+    /// which follow them all.
+    pub fn shorten(&mut self, position: &Position) {
+        if let Some((_, after)) = &mut self.after {
+            after.sort_unstable();
+            after.dedup();
+            if after.len() > MOST_NODES {
+                after.clone_from(&position.frontier);
+            }
+        }
     }
 
     /// As of the last poll. Nobody can wait for a graph, so one that lives counts as unfenced.
@@ -196,9 +216,7 @@ impl Gate {
         other.graphs.iter().for_each(|graph| add_graph(&mut self.graphs, graph));
         match (&mut self.after, &other.after) {
             (Some((ours, after)), Some((theirs, more))) if Arc::ptr_eq(ours, theirs) => {
-                let new: Vec<_> =
-                    more.iter().filter(|node| !after.contains(node)).copied().collect();
-                after.extend(new);
+                after.extend(more)
             }
             _ => self.after = None,
         }

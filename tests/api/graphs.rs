@@ -334,3 +334,21 @@ fn a_stream_that_was_capturing_at_a_declared_blocks_free_fences_in_its_next_call
     eventually("the block returned", || pool.statistics().pending_bytes == 0);
     pool.free(&declared, next);
 }
+
+#[test]
+fn the_rest_of_a_much_reused_run_is_kept_from_a_branch_that_forked_earlier() {
+    let _gpu = gpu();
+    let (pool, origin, branch) = (pool!(), Stream::new(), Stream::new());
+    let capture = origin.capture(CaptureMode::Global);
+    let run = pool.cycle(&origin, MIB);
+    branch.wait_for(&origin);
+    for _ in 0..40 {
+        assert!(pool.cycle(&origin, KIB).overlaps(run));
+    }
+    let kept = pool.allocate(&origin, 256);
+    assert!(!pool.cycle(&branch, 256).overlaps(run));
+    origin.wait_for(&branch);
+    pool.free(&origin, kept);
+    assert_eq!(pool.cycle(&origin, MIB).address, run.address);
+    capture.end().launch(&origin);
+}

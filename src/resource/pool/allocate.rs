@@ -102,7 +102,8 @@ impl Core {
             let mut entry = self.lanes.commons().enter();
             let admits =
                 |gate: &Gate| !self.host_visible && gate.admits_capture(position, precedes);
-            let address = entry.arena.revive(layout, admits, &self.counters.pending)?;
+            let address =
+                entry.arena.revive(layout, Some(position), admits, &self.counters.pending)?;
             Some(self.count(entry, layout, address))
         });
         let address = reused.map_or_else(|| self.serve(Request { layout, stream: None }), Ok)?;

@@ -7,7 +7,7 @@ use super::counters::Gauge;
 use super::parking::Parking;
 use crate::driver::{Context, Stream, StreamId};
 use crate::heap::{Heap, NodeId, UNIT, Zone};
-use crate::order::{Gate, Ledger, Progress, Tickets, Ties, Timeline};
+use crate::order::{Gate, Ledger, Position, Progress, Tickets, Ties, Timeline};
 use crate::size::Layout;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -87,6 +87,7 @@ impl Arena {
     pub fn revive(
         &mut self,
         layout: Layout,
+        within: Option<&Position>,
         admits: impl Fn(&Gate) -> bool,
         pending: &Gauge,
     ) -> Option<usize> {
@@ -95,7 +96,8 @@ impl Arena {
         let admits = |gate: &Gate, stamp| {
             stamp <= completed && (gate.tickets.is_empty() || !in_debt) && admits(gate)
         };
-        let (address, gate) = self.parking.revive(&mut self.heap, layout, admits, pending)?;
+        let (address, gate) =
+            self.parking.revive(&mut self.heap, layout, within, admits, pending)?;
         self.ties_of(address)?.earlier = gate.tickets;
         Some(address)
     }

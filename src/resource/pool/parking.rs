@@ -2,7 +2,7 @@
 
 use super::counters::Gauge;
 use crate::heap::{Heap, NodeId, fit, footprint};
-use crate::order::{Gate, Progress, Tickets, Timeline};
+use crate::order::{Capture, Gate, Position, Progress, Tickets, Timeline};
 use crate::size::{Layout, MIB};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,28 +19,55 @@ struct Queue {
     latest: u64,
 }
 
+type Gated = Vec<(NodeId, Gate)>;
+
 pub struct Parking {
     /// Queued bytes that the pool's count of pending bytes does not have yet.
     uncounted: usize,
     queues: Vec<Queue>,
     /// A guess at the queue of the stream in each lane.
     by_lane: [u8; 256],
-    gated: Vec<(NodeId, Gate)>,
+    /// Blocks that no graph holds.
+    gated: Gated,
+    /// The others, each under one of its graphs, so that they cost nothing while that lives.
+    in_graphs: Vec<(Arc<Capture>, Gated)>,
 }
 
 impl Default for Parking {
     fn default() -> Self {
-        Self { uncounted: 0, queues: Vec::new(), by_lane: [0; 256], gated: Vec::new() }
+        Self {
+            uncounted: 0,
+            queues: Vec::new(),
+            by_lane: [0; 256],
+            gated: Vec::new(),
+            in_graphs: Vec::new(),
+        }
     }
 }
 
 impl Parking {
     pub fn is_empty(&self) -> bool {
-        self.queues.is_empty() && self.gated.is_empty()
+        self.queues.is_empty() && self.gated.is_empty() && self.in_graphs.is_empty()
     }
 
     pub fn park(&mut self, node: NodeId, gate: Gate) {
-        self.gated.push((node, gate));
+        let Some(holder) = gate.holder() else { return self.gated.push((node, gate)) };
+        match self.in_graphs.iter_mut().rfind(|(graph, _)| Arc::ptr_eq(graph, holder)) {
+            Some((_, blocks)) => blocks.push((node, gate)),
+            None => self.in_graphs.push((holder.clone(), vec![(node, gate)])),
+        }
+    }
+
+    /// Parks anew the blocks that were filed under graphs that are gone.
+    fn forget_gone_graphs(&mut self) {
+        let gone = self.in_graphs.extract_if(.., |(graph, _)| graph.is_gone());
+        for (node, gate) in gone.flat_map(|(_, blocks)| blocks).collect::<Vec<_>>() {
+            self.park(node, gate);
+        }
+    }
+
+    fn all_gated(&self) -> impl Iterator<Item = &(NodeId, Gate)> {
+        self.gated.iter().chain(self.in_graphs.iter().flat_map(|(_, blocks)| blocks))
     }
 
     /// Parks a block behind one fence of the stream in lane `slot`.
@@ -94,7 +121,8 @@ impl Parking {
                 !counts
             });
         }
-        for (node, gate) in &mut self.gated {
+        let in_graphs = self.in_graphs.iter_mut().flat_map(|(_, blocks)| blocks);
+        for (node, gate) in self.gated.iter_mut().chain(in_graphs) {
             gate.tickets.add(old.ticket(heap.stamp(*node)));
         }
     }
@@ -108,7 +136,9 @@ impl Parking {
 
     fn gate_tickets(&self) -> Tickets {
         let mut tickets = Tickets::default();
-        let gates = self.gated.iter().map(|(_, gate)| gate).filter(|gate| !gate.is_held_by_graph());
+        let gone = self.in_graphs.iter().filter(|(graph, _)| graph.is_gone());
+        let blocks = self.gated.iter().chain(gone.flat_map(|(_, blocks)| blocks));
+        let gates = blocks.map(|(_, gate)| gate).filter(|gate| !gate.is_held_by_graph());
         gates.for_each(|gate| tickets.add_all(&gate.tickets));
         tickets
     }
@@ -124,18 +154,19 @@ impl Parking {
     /// Every parked block, and whether a graph holds it.
     pub fn blocks(&self) -> impl Iterator<Item = (NodeId, bool)> {
         let queued = self.queues.iter().flat_map(|queue| &queue.blocks);
-        let gated = self.gated.iter().map(|(node, gate)| (*node, gate.is_held_by_graph()));
+        let gated = self.all_gated().map(|(node, gate)| (*node, gate.is_held_by_graph()));
         queued.map(|&(_, node)| (node, false)).chain(gated)
     }
 
     pub fn graph_bytes(&self, heap: &Heap) -> usize {
-        let held = self.gated.iter().filter(|(_, gate)| gate.is_held_by_graph());
+        let held = self.all_gated().filter(|(_, gate)| gate.is_held_by_graph());
         held.map(|&(node, _)| heap.range(node).len()).sum()
     }
 
     /// Frees the blocks that have come this far, and gives the fences among theirs that are pending.
     pub fn release(&mut self, heap: &mut Heap, progress: Progress, pending: &Gauge) -> Tickets {
         self.publish(pending);
+        self.forget_gone_graphs();
         let (mut bytes, mut debts) = (0, Tickets::default());
         let mut free = |node| {
             let size = heap.range(node).len();
@@ -169,15 +200,23 @@ impl Parking {
     }
 
     /// Makes a block from the shortest fitting run of gated blocks that `admits`, which is given
-    /// each one's gate and stamp. The gate of the whole run comes back with the address.
+    /// each one's gate and stamp. The gate of the whole run comes back with the address. The blocks
+    /// are those of the capture at `within`, or else those that no graph holds.
     pub fn revive(
         &mut self,
         heap: &mut Heap,
         layout: Layout,
+        within: Option<&Position>,
         admits: impl Fn(&Gate, u64) -> bool,
         pending: &Gauge,
     ) -> Option<(usize, Gate)> {
-        let admitted = self.gated.iter().filter(|(node, gate)| admits(gate, heap.stamp(*node)));
+        let gated = match within {
+            Some(Position { capture, .. }) => {
+                &mut self.in_graphs.iter_mut().rfind(|(graph, _)| Arc::ptr_eq(graph, capture))?.1
+            }
+            None => &mut self.gated,
+        };
+        let admitted = gated.iter().filter(|(node, gate)| admits(gate, heap.stamp(*node)));
         let mut nodes: Vec<_> = admitted.map(|&(node, _)| node).collect();
         nodes.sort_unstable_by_key(|&node| heap.range(node).start);
         let extent = |run: &[NodeId]| heap.range(run[0]).start..heap.range(run[run.len() - 1]).end;
@@ -186,12 +225,16 @@ impl Parking {
         let (run, address) = fitting.min_by_key(|(run, _)| extent(run).len())?;
 
         let whole = extent(run);
-        let gates = self.gated.extract_if(.., |(node, _)| whole.contains(&heap.range(*node).start));
-        let gate = gates.map(|(_, gate)| gate).reduce(Gate::merged)?;
+        let gates = gated.extract_if(.., |(node, _)| whole.contains(&heap.range(*node).start));
+        let mut gate = gates.map(|(_, gate)| gate).reduce(Gate::merged)?;
+        match within {
+            Some(position) => gate.shorten(position),
+            None => gate.add_idle(),
+        }
         run[1..].iter().for_each(|&node| heap.join_held(run[0], node));
         pending.subtract(footprint(layout.bytes()));
         let rest = heap.revive(run[0], address, layout.bytes());
-        self.gated.extend(rest.into_iter().map(|node| (node, gate.clone())));
+        gated.extend(rest.into_iter().map(|node| (node, gate.clone())));
         Some((address, gate))
     }
 }

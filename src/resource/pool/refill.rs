@@ -341,6 +341,7 @@ impl Refill<'_> {
             let mut entry = lane.enter();
             let address = entry.arena.revive(
                 request.layout,
+                None,
                 |gate| gate.admits_stream(&timeline),
                 &core.counters.pending,
             )?;
