@@ -104,3 +104,21 @@ fn a_slab_pool_returns_its_empty_slabs_before_it_fails() {
     pool.cycle(&stream, 16 * MIB);
     kept.into_iter().for_each(|block| pool.free(&stream, block));
 }
+
+#[test]
+fn remapping_under_a_stream_that_is_far_behind_does_not_get_dearer() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    let (pool, stream) = (pool!(max_size: 256 * MIB), Stream::new());
+    let gate = stream.gate();
+    let blocks: Vec<_> = (0..128).map(|_| pool.allocate(&stream, 2 * MIB)).collect();
+    blocks.iter().step_by(2).for_each(|&block| pool.free(&stream, block));
+    let remap = |_| {
+        let before = sim.calls("cuEventQuery");
+        (pool.allocate(&stream, 4 * MIB), sim.calls("cuEventQuery") - before)
+    };
+    let remaps: Vec<_> = (0..30).map(remap).collect();
+    gate.open();
+    assert!(remaps[29].1 <= 2 * remaps[2].1, "{remaps:?}");
+    remaps.into_iter().for_each(|(block, _)| pool.free(&stream, block));
+    blocks.iter().skip(1).step_by(2).for_each(|&block| pool.free(&stream, block));
+}

@@ -202,8 +202,10 @@ impl Mapped {
 
     /// Unmaps the old addresses whose work has completed, so that they can be used again.
     pub fn sweep(&mut self) {
+        let mut awaited = Tickets::default();
+        self.alias_tickets().for_each(|until| awaited.add_all(until));
+        awaited.poll();
         for mut alias in std::mem::take(&mut self.aliases) {
-            alias.until.poll();
             if alias.until.progress() == Progress::Complete {
                 alias.pages.retain(|page| self.unmap(page.clone()).is_err());
             }
