@@ -156,7 +156,8 @@ impl Core {
             let Some(watched) = watched.try_lock() else { return false };
             let Some(core) = watched.upgrade() else { return true };
             let mut supply = core.supply.lock();
-            supply.watching = core.apply_threshold(&mut supply);
+            // A late run of a chore that is done must not claim that the pool is still watched.
+            supply.watching = supply.watching && core.apply_threshold(&mut supply);
             !supply.watching
         });
     }
