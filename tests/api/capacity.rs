@@ -224,27 +224,33 @@ fn with_no_usable_driver_host_memory_works_and_the_rest_says_why() {
     });
 }
 
+/// Makes a call on another thread, while the stream reuses one block and never catches up.
+fn while_behind<T: Send>(pool: Ref, busy: &Stream, call: impl FnOnce() -> T + Send) -> T {
+    let fall_behind = || {
+        let gate = busy.gate();
+        pool.cycle(busy, 2 * MIB);
+        gate
+    };
+    let mut gate = fall_behind();
+    let result = std::thread::scope(|scope| {
+        let request = scope.spawn(call);
+        while !request.is_finished() {
+            std::thread::sleep(SLOW);
+            std::mem::replace(&mut gate, fall_behind()).open();
+        }
+        request.join().unwrap()
+    });
+    gate.open();
+    result
+}
+
 #[test]
 fn a_synchronous_request_succeeds_beside_a_stream_that_is_always_behind() {
     let _gpu = gpu();
     for backing in BACKINGS {
         let (pool, busy) = (pool!(max_size: 64 * MIB, backing: backing), Stream::new());
         pool.cycle(&busy, 64 * MIB);
-        let fall_behind = || {
-            let gate = busy.gate();
-            pool.cycle(&busy, 2 * MIB);
-            gate
-        };
-        let mut gate = fall_behind();
-        let block = std::thread::scope(|scope| {
-            let request = scope.spawn(|| pool.try_allocate_sync(32 * MIB, 0));
-            while !request.is_finished() {
-                std::thread::sleep(SLOW);
-                std::mem::replace(&mut gate, fall_behind()).open();
-            }
-            request.join().unwrap()
-        });
-        gate.open();
+        let block = while_behind(*pool, &busy, || pool.try_allocate_sync(32 * MIB, 0));
         let (block, other) = (block.unwrap(), Stream::new());
         block.exercise(&other, 1);
         pool.free(&other, block);
@@ -294,4 +300,12 @@ fn an_empty_pool_on_slabs_serves_its_whole_limit_at_any_alignment() {
         }
         askew.into_iter().for_each(|block| upstream.free_sync(block));
     }
+}
+
+#[test]
+fn trim_releases_idle_pages_beside_a_stream_that_is_always_behind() {
+    let _gpu = gpu();
+    let (pool, busy) = (pool!(), Stream::new());
+    pool.cycle(&busy, 64 * MIB);
+    assert!(while_behind(*pool, &busy, || pool.trim(0)) >= 48 * MIB);
 }

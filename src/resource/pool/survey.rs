@@ -93,6 +93,10 @@ impl Survey<'_> {
         runs
     }
 
+    pub fn is_pending(&self, run: &Run) -> bool {
+        self.arena(run.slot).timeline().progress(run.number) != Progress::Complete
+    }
+
     /// Takes pages out of the runs that have them, and gives what their next user must wait for.
     pub fn cut(&mut self, runs: &[Run], pages: &[Range<usize>]) -> Tickets {
         let (pages, mut tickets) = (joined(pages.to_vec()), Tickets::default());

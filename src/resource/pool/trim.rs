@@ -6,8 +6,8 @@ use super::{Core, Pool};
 use crate::driver::{self, Relaxed, life};
 use crate::error::{Result, warn};
 use crate::heap::Zone;
-use crate::order::Progress;
 use crate::order::janitor::{self, Effort};
+use crate::order::{Progress, Tickets};
 use crate::size::Bytes;
 use crate::sync::MutexGuard;
 use std::ops::Range;
@@ -62,7 +62,30 @@ impl Core {
                 released += self.shed(&mut supply, keep)?;
             }
         }
+        if self.counters.held.now() > keep {
+            let awaited = self.set_aside(&supply.backing);
+            if !awaited.is_empty() {
+                MutexGuard::unlocked(&mut supply, || awaited.wait_fenced())?;
+                released += self.shed(&mut supply, keep)?;
+            }
+        }
         Ok(released)
+    }
+
+    /// Moves idle pages with pending fences to the commons, and gives those fences. Beside a busy
+    /// stream's frees they would get newer ones for ever.
+    fn set_aside(&self, backing: &Backing) -> Tickets {
+        let mut survey = self.survey();
+        let mut runs = survey.idle(backing, Progress::Fenced, None);
+        runs.retain(|run| run.slot != 0 && survey.is_pending(run));
+        let pages: Vec<_> = runs.iter().map(|run| run.range.clone()).collect();
+        let after = survey.cut(&runs, &pages);
+        let commons = &mut *survey.entries[0].arena;
+        for range in pages {
+            commons.heap.add(range.clone(), backing.segment_of(range.start), Zone::Large);
+        }
+        commons.owe(&after);
+        after
     }
 
     /// Gives back idle memory whose fences have completed, until at most `keep` bytes are held.
