@@ -274,3 +274,17 @@ fn busy_threads_share_few_fences_and_never_wait() {
         "{event_calls} event calls, {waits} waits"
     );
 }
+
+#[test]
+fn a_driver_pool_takes_a_block_that_the_driver_refuses_and_frees_it_later() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    let (pool, stream) = (properties!().driver_pool().unwrap(), Stream::new());
+    let block = pool.allocate(&stream, MIB);
+    block.occupy(&stream, 1);
+    let before = sim.calls("cuMemFreeAsync");
+    sim.fail("cuMemFreeAsync", 0, 1, UNKNOWN_ERROR);
+    pool.free(&stream, block);
+    refused(pool.try_free(&stream, block), WEIR_ERROR_INVALID_ARGUMENT, "already freed");
+    eventually("the block was freed", || sim.calls("cuMemFreeAsync") == before + 2);
+    pool.cycle(&Stream::new(), MIB);
+}

@@ -1,13 +1,13 @@
 //! Host, pinned, device and managed memory, one system allocation for each block.
 
-use super::{allocate_aligned, device_traits, not_live, wrong_size};
+use super::{allocate_aligned, device_traits, free_later, not_live, wrong_size};
 use crate::driver::{Attribute, Context, Device, Stream, host, life, memory};
 use crate::error::{Error, Result};
 use crate::order::janitor::{self, Effort};
 use crate::order::{Gate, Home, KeptStream, Progress, Ties};
 use crate::resource::{Query, Resource, ResourceRef, Traits};
 use crate::size::{Bytes, Layout};
-use crate::sync::{Mutex, SpinLock};
+use crate::sync::SpinLock;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -169,29 +169,10 @@ impl Direct {
         if (gate.progress() != Progress::Complete || origin.free(base).is_err())
             && life::is_running()
         {
-            free_later(origin, base, gate);
+            free_later(gate, move || origin.free(base));
         }
         Ok(())
     }
-}
-
-fn free_later(origin: Origin, base: usize, gate: Gate) {
-    let waiting = Mutex::new(Some(gate));
-    janitor::add(move |effort| {
-        let mut waiting = waiting.lock();
-        let Some(gate) = waiting.as_mut() else { return true };
-        if effort != Effort::Poll && !gate.is_held_by_graph() {
-            let _ = gate.tickets.fence_contexts();
-            if effort == Effort::Drain {
-                let _ = gate.tickets.wait_fenced();
-            }
-        }
-        gate.tickets.poll();
-        if gate.progress() == Progress::Complete && origin.free(base).is_ok() {
-            *waiting = None;
-        }
-        waiting.is_none()
-    });
 }
 
 impl Resource for Direct {

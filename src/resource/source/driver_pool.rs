@@ -1,9 +1,9 @@
 //! The driver's own pool, the one behind `cudaMallocAsync`.
 
-use super::{allocate_aligned, not_live, wrong_size};
+use super::{allocate_aligned, free_later, not_live, wrong_size};
 use crate::driver::{self, Attribute, Device, ExportKind, NativePool, Stream, life};
 use crate::error::{Error, Result};
-use crate::order::{Bound, Home};
+use crate::order::{Bound, Gate, Home, Standing, Timeline};
 use crate::resource::pool_properties::{PoolProperties, WEIR_UNLIMITED, refuse_if};
 use crate::resource::{Query, Resource, ResourceRef, Traits};
 use crate::size::Layout;
@@ -95,6 +95,26 @@ impl DriverPool {
         Ok(self.enter(base, base + shared.offset, shared.bytes))
     }
 
+    /// Frees a block on Weir's own stream, once the given stream's work or graph is over.
+    #[cold]
+    fn free_refused(&self, stream: Stream, Block { pool, base, .. }: Block) {
+        let (home, mut gate) = (self.home, Gate::default());
+        let unknown = || Timeline::of_unknown_streams(home.context);
+        match Bound::new(stream, &home)
+            .and_then(|bound| Ok((bound.standing()?, bound.context()?, bound)))
+        {
+            Ok((Standing::Ready(_), context, bound)) => {
+                gate.add_ready(&bound, &Timeline::new(context))
+            }
+            Ok((Standing::Capturing, _, bound)) => gate.add_capturing(&bound, unknown),
+            _ => gate.add_untouchable(&unknown()),
+        }
+        free_later(gate, move || {
+            let _entered = home.context.enter()?;
+            NativePool::borrow(pool).free(home.device.private_stream()?, base)
+        });
+    }
+
     fn enter(&self, base: usize, address: usize, bytes: usize) -> usize {
         LIVE.lock().insert(address, Block { pool: self.handle(), base, bytes });
         address
@@ -146,10 +166,12 @@ impl Resource for DriverPool {
         }
         live.remove(&address);
         drop(live);
-        // If the driver refuses, the block is still the caller's to free.
         let freed = Bound::new(stream, &self.home)
             .and_then(|bound| self.pool.free(bound.stream, block.base));
-        freed.inspect_err(|_| _ = self.enter(block.base, address, block.bytes))
+        if freed.is_err() {
+            self.free_refused(stream, block);
+        }
+        Ok(())
     }
 
     fn allocate_sync(&self, layout: Layout) -> Result<usize> {

@@ -11,7 +11,10 @@ pub use numa::PinnedRegions;
 use super::Traits;
 use crate::driver::{Attribute, Device};
 use crate::error::{Error, Result};
+use crate::order::janitor::{self, Effort};
+use crate::order::{Gate, Progress};
 use crate::size::Layout;
+use crate::sync::Mutex;
 
 /// What plain device memory supports.
 pub fn device_traits(device: Device) -> Result<Traits> {
@@ -40,6 +43,26 @@ fn allocate_aligned(
     }
     let base = allocate(bytes + alignment)?;
     Ok((base, base.next_multiple_of(alignment)))
+}
+
+/// Has the janitor free a block once its gate is open, and try again until that succeeds.
+fn free_later(gate: Gate, free: impl Fn() -> Result<()> + Send + Sync + 'static) {
+    let waiting = Mutex::new(Some(gate));
+    janitor::add(move |effort| {
+        let mut waiting = waiting.lock();
+        let Some(gate) = waiting.as_mut() else { return true };
+        if effort != Effort::Poll && !gate.is_held_by_graph() {
+            let _ = gate.tickets.fence_contexts();
+            if effort == Effort::Drain {
+                let _ = gate.tickets.wait_fenced();
+            }
+        }
+        gate.tickets.poll();
+        if gate.progress() == Progress::Complete && free().is_ok() {
+            *waiting = None;
+        }
+        waiting.is_none()
+    });
 }
 
 #[cold]
