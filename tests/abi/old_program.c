@@ -1,6 +1,7 @@
 /* A user's program as it was built for the frozen header. It must go on working with every later
  * library, so change it only by adding to it. It passes each kind of thing that crosses the ABI: a
- * struct by value, structs that open with their size, a table of callbacks, strings and statuses. */
+ * struct by value, structs that open with their size, a table of callbacks, strings and statuses.
+ */
 #include "../support/check.h"
 
 typedef struct forwarder {
