@@ -107,16 +107,17 @@ def same_results(job: str, first: Run, second: Run) -> bool:
 
 def warm_up(job: str, workers: dict[str, Connection]) -> int:
     """Loads the job's kernels in every process, and gives its peak live bytes."""
-    outcomes: dict[str, Run | str] = {}
+    runs: dict[str, Run] = {}
     # Three copies of the training job would not fit the card.
     for group in [[name] for name in workers] if job == "llm_train" else [list(workers)]:
         for name in group:
             workers[name].send((job, None if name in PEERS else {}))
-        outcomes |= {name: workers[name].recv() for name in group}
-    for name, outcome in outcomes.items():
-        if not isinstance(outcome, Run):
-            sys.exit(f"{job} FAILED under {name}: {outcome}")
-    return outcomes["PyTorch"].peak_live_bytes
+        for name in group:
+            outcome = workers[name].recv()
+            if not isinstance(outcome, Run):
+                sys.exit(f"{job} FAILED under {name}: {outcome}")
+            runs[name] = outcome
+    return runs["PyTorch"].peak_live_bytes
 
 
 def compare(job: str, workers: dict[str, Connection], rounds: int, pages: list[int]) -> bool:
