@@ -164,7 +164,7 @@ driver_calls! {
     }
 
     fn cuMemsetD32Async(to: usize, value: u32, words: usize, stream: usize) {
-        require(to % 4 == 0, status::INVALID_VALUE)?;
+        require(to.is_multiple_of(4), status::INVALID_VALUE)?;
         set(to, value, words.checked_mul(4).ok_or(status::INVALID_VALUE)?, stream)
     }
 
