@@ -33,20 +33,9 @@ pub fn free(address: usize) {
     unsafe { libc::free(std::ptr::with_exposed_provenance_mut(address)) }
 }
 
-fn advise_huge_pages(address: usize, bytes: usize) {
+pub(super) fn advise_huge_pages(address: usize, bytes: usize) {
     // SAFETY: this advice changes no content. Where it is refused, small pages serve.
     unsafe { libc::madvise(address as *mut _, bytes, libc::MADV_HUGEPAGE) };
-}
-
-/// An empty vector that lies on huge pages if it is large, for a table that is read at random.
-pub fn table_with_capacity<T>(capacity: usize) -> Vec<T> {
-    let table = Vec::<T>::with_capacity(capacity);
-    let (start, end) = (table.as_ptr().addr(), table.as_ptr().addr() + capacity * size_of::<T>());
-    let (start, end) = (start.next_multiple_of(HUGE_PAGE), end / HUGE_PAGE * HUGE_PAGE);
-    if start < end {
-        advise_huge_pages(start, end - start);
-    }
-    table
 }
 
 /// The NUMA node of the processor that runs this thread.

@@ -16,6 +16,7 @@ mod native_pool;
 pub mod nvtx;
 pub mod process;
 mod stream;
+pub mod table;
 pub mod topology;
 pub mod transfer;
 

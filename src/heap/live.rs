@@ -1,15 +1,29 @@
-//! Live blocks by address: a hash table chained through the blocks' own records.
+//! Live blocks, and those kept whole, by address: a hash table chained through their own records.
 
-use super::node::{Node, NodeId, Nodes, State};
+use super::node::{NodeId, Nodes, State};
+use crate::driver::table::{Table, prefetch};
 
 /// Buckets for each block, at least. A collision costs a cache miss and a bucket four bytes.
 const SPREAD: usize = 2;
 const FIRST_BUCKETS: usize = 512;
 
 pub struct LiveTable {
-    buckets: Vec<NodeId>,
+    buckets: Table<NodeId>,
     shift: u32,
     count: usize,
+}
+
+#[inline(always)]
+fn bucket_of(address: usize, shift: u32) -> usize {
+    ((address as u64 >> 8).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
+}
+
+/// Starts loading the bucket of an address, with no lock held. A stale hint only wastes the load.
+#[inline(always)]
+pub fn warm(hint: usize, address: usize) {
+    if hint != 0 {
+        prefetch((hint & !63) + bucket_of(address, hint as u32 % 64) * size_of::<NodeId>());
+    }
 }
 
 impl Default for LiveTable {
@@ -20,12 +34,18 @@ impl Default for LiveTable {
 
 impl LiveTable {
     fn with_buckets(buckets: usize) -> Self {
-        Self { buckets: vec![NodeId::NONE; buckets], shift: u64::BITS - buckets.ilog2(), count: 0 }
+        let buckets = Table::new(buckets, NodeId::NONE);
+        Self { shift: u64::BITS - buckets.len().ilog2(), buckets, count: 0 }
     }
 
     #[inline(always)]
     fn bucket(&self, address: usize) -> usize {
-        ((address as u64 >> 8).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.shift) as usize
+        bucket_of(address, self.shift)
+    }
+
+    /// Describes a table that is too large for the processor's caches, for [`warm`]. Otherwise 0.
+    pub fn warming_hint(&self) -> usize {
+        self.buckets.huge_address().map_or(0, |address| address | self.shift as usize)
     }
 
     pub fn len(&self) -> usize {
@@ -50,7 +70,7 @@ impl LiveTable {
     #[cold]
     fn grow(&mut self, nodes: &mut Nodes) {
         let old = std::mem::replace(self, Self::with_buckets(self.buckets.len() * 2));
-        for mut id in old.buckets {
+        for mut id in old.buckets.iter().copied() {
             while id != NodeId::NONE {
                 let next = nodes[id].next;
                 self.link(nodes, id);
@@ -59,39 +79,34 @@ impl LiveTable {
         }
     }
 
+    #[inline(always)]
     pub fn find(&self, nodes: &Nodes, address: usize) -> Option<NodeId> {
-        chain(nodes, self.buckets[self.bucket(address)]).find(|&id| nodes[id].address == address)
+        let mut id = self.buckets[self.bucket(address)];
+        while id != NodeId::NONE && nodes[id].address != address {
+            id = nodes[id].next;
+        }
+        // The record that ends every chain is never live.
+        (nodes[id].state() == State::Live).then_some(id)
     }
 
     pub fn iter<'a>(&'a self, nodes: &'a Nodes) -> impl Iterator<Item = NodeId> + 'a {
-        self.buckets.iter().flat_map(move |&first| chain(nodes, first))
+        let all = self.buckets.iter().flat_map(move |&first| chain(nodes, first));
+        all.filter(|&id| nodes[id].state() == State::Live)
     }
 
-    /// Removes the block at this address, and makes it held, if `accept` agrees.
+    /// Takes out a block that is in the table, and makes it held.
     #[inline(always)]
-    pub fn remove_if(
-        &mut self,
-        nodes: &mut Nodes,
-        address: usize,
-        accept: impl FnOnce(&Node) -> bool,
-    ) -> Option<NodeId> {
-        let bucket = self.bucket(address);
-        let (mut previous, mut id) = (NodeId::NONE, self.buckets[bucket]);
-        while id != NodeId::NONE && nodes[id].address != address {
-            (previous, id) = (id, nodes[id].next);
+    pub fn remove(&mut self, nodes: &mut Nodes, id: NodeId) {
+        let node = &mut nodes[id];
+        node.set_state(State::Held);
+        let (bucket, next) = (self.bucket(node.address), node.next);
+        let mut link = &mut self.buckets[bucket];
+        while *link != id {
+            let previous = *link;
+            link = &mut nodes[previous].next;
         }
-        if id == NodeId::NONE || !accept(&nodes[id]) {
-            return None;
-        }
-        let next = nodes[id].next;
-        nodes[id].set_state(State::Held);
-        if previous == NodeId::NONE {
-            self.buckets[bucket] = next;
-        } else {
-            nodes[previous].next = next;
-        }
+        *link = next;
         self.count -= 1;
-        Some(id)
     }
 }
 

@@ -12,6 +12,7 @@ mod spans;
 #[cfg(test)]
 mod tests;
 
+pub use live::warm;
 pub use node::{NodeId, Zone};
 pub use space::{Edges, Site, Space};
 
@@ -76,7 +77,9 @@ impl Heap {
             return self.allocate_aligned(layout);
         }
         if let Some(node) = self.take_recent(size) {
-            return Some(self.make_live(node, layout.bytes()));
+            let record = &mut self.nodes[node];
+            record.set_live(layout.bytes());
+            return Some(record.address);
         }
         self.allocate_from_bins(layout.bytes())
     }
@@ -154,24 +157,30 @@ impl Heap {
     }
 
     pub fn live_count(&self) -> usize {
-        self.live.len()
+        self.live.len() - self.recent.len()
     }
 
-    /// Keeps [`Self::retire_plain`] from taking a live block.
+    /// See [`warm`].
+    pub fn warming_hint(&self) -> usize {
+        self.live.warming_hint()
+    }
+
+    /// Keeps [`Self::plain`] from finding a live block.
     pub fn mark(&mut self, node: NodeId) {
         self.nodes[node].mark();
     }
 
-    /// Makes a live block held, if it has this size and is not marked.
+    /// The live block at this address, if it has this size and is not marked.
     #[inline(always)]
-    pub fn retire_plain(&mut self, address: usize, bytes: usize) -> Option<NodeId> {
-        self.live
-            .remove_if(&mut self.nodes, address, |node| node.bytes() == bytes && !node.is_marked())
+    pub fn plain(&self, address: usize, bytes: usize) -> Option<NodeId> {
+        let is_plain = |node: &Node| node.bytes() == bytes && !node.is_marked();
+        self.live.find(&self.nodes, address).filter(|&node| is_plain(&self.nodes[node]))
     }
 
     /// Makes a live block held.
-    pub fn retire(&mut self, address: usize) -> Option<NodeId> {
-        self.live.remove_if(&mut self.nodes, address, |_| true)
+    #[inline(always)]
+    pub fn retire(&mut self, node: NodeId) {
+        self.live.remove(&mut self.nodes, node);
     }
 
     /// Makes a held block free and joins it to its free neighbours. The result's stamp is the

@@ -1,7 +1,7 @@
 //! The 40-byte record of one block, and the store that keeps records in address order.
 
 use super::{UNIT, footprint};
-use crate::driver::host::table_with_capacity;
+use crate::driver::table::Table;
 use crate::size::MIB;
 use std::ops::{Index, IndexMut, Range};
 
@@ -55,7 +55,8 @@ pub struct Node {
     /// The neighbours by address.
     pub before: NodeId,
     pub after: NodeId,
-    /// The neighbours in a free block's bin. `next` also chains live blocks and unused records.
+    /// The neighbours in a free block's bin. `next` also chains live blocks and unused records, and
+    /// `previous` those kept whole.
     pub previous: NodeId,
     pub next: NodeId,
 }
@@ -127,13 +128,15 @@ impl Node {
 }
 
 pub struct Nodes {
-    records: Vec<Node>,
+    records: Table<Node>,
+    /// The records from here on have never been used.
+    fresh: u32,
     unused: NodeId,
 }
 
 impl Default for Nodes {
     fn default() -> Self {
-        Self { records: vec![Node::default()], unused: NodeId::NONE }
+        Self { records: Table::new(16, Node::default()), fresh: 1, unused: NodeId::NONE }
     }
 }
 
@@ -153,15 +156,15 @@ impl Nodes {
 
     #[inline(never)]
     fn grow(&mut self) {
-        self.unused =
-            NodeId(u32::try_from(self.records.len()).expect("over 2^32 blocks in one heap"));
-        if self.records.len() == self.records.capacity() {
+        let length = self.records.len();
+        if self.fresh as usize == length {
             // Doubling could leave as many records unused as there are blocks.
-            let mut larger = table_with_capacity(self.records.len() / 4 * 5 + 16);
-            larger.extend_from_slice(&self.records);
+            let mut larger = Table::new(length / 4 * 5 + 16, Node::default());
+            larger[..length].copy_from_slice(&self.records);
             self.records = larger;
         }
-        self.records.push(Node::default());
+        self.unused = NodeId(self.fresh);
+        self.fresh = self.fresh.checked_add(1).expect("over 2^32 blocks in one heap");
     }
 
     /// Cuts a block at an address inside it, and gives the second part.

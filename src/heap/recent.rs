@@ -1,9 +1,10 @@
 //! Freed small blocks kept whole, by exact size.
 //!
 //! Reusing one touches no neighbour and no bin, which in a large heap saves most of the cache
-//! misses. They are held blocks until [`Heap::flush_recent`] makes them free.
+//! misses. They are held blocks, still in the table of live ones, until [`Heap::flush_recent`] makes
+//! them free.
 
-use super::node::{NodeId, Zone};
+use super::node::{NodeId, State, Zone};
 use super::{Heap, UNIT};
 use crate::size::KIB;
 
@@ -51,6 +52,10 @@ impl Default for Recent {
 }
 
 impl Recent {
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
     #[inline(always)]
     fn shared_index(size: usize) -> usize {
         (((size / UNIT) as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - SHARED.ilog2())) as usize
@@ -63,7 +68,18 @@ impl Recent {
 }
 
 impl Heap {
-    /// Keeps a held block for the next request of its size. False if there is no room for it.
+    /// Frees a held block, keeping it whole if there is room.
+    #[inline(always)]
+    pub fn release_or_keep(&mut self, node: NodeId, size: usize) {
+        if self.keep_recent(node, size, 0) {
+            self.live.insert(&mut self.nodes, node);
+        } else {
+            self.release(node, 0);
+        }
+    }
+
+    /// Ends a live block's life, and keeps it for the next request of its size. If there is no
+    /// room it gives false, and the block is still live.
     #[inline(always)]
     pub fn keep_recent(&mut self, node: NodeId, size: usize, stamp: u64) -> bool {
         let (index, has_room);
@@ -85,7 +101,8 @@ impl Heap {
         if has_room {
             let (stack, record) = (&mut self.recent.stacks[index], &mut self.nodes[node]);
             record.set_stamp(stamp.max(record.stamp()));
-            record.next = std::mem::replace(&mut stack.top, node);
+            record.set_state(State::Held);
+            record.previous = std::mem::replace(&mut stack.top, node);
             stack.count += 1;
             self.recent.count += 1;
         }
@@ -105,7 +122,7 @@ impl Heap {
     fn pop(&mut self, index: usize) -> Option<NodeId> {
         let stack = Some(&mut self.recent.stacks[index]).filter(|stack| stack.count > 0)?;
         let node = stack.top;
-        stack.top = self.nodes[node].next;
+        stack.top = self.nodes[node].previous;
         stack.count -= 1;
         self.recent.count -= 1;
         Some(node)
@@ -114,6 +131,7 @@ impl Heap {
     #[inline(always)]
     fn empty_stack(&mut self, index: usize) {
         while let Some(node) = self.pop(index) {
+            self.retire(node);
             self.release(node, 0);
         }
     }

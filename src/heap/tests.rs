@@ -72,9 +72,11 @@ impl Model {
     fn retire(&mut self, random: &mut fastrand::Rng) {
         let (address, bytes) = self.live.swap_remove(random.usize(..self.live.len()));
         assert_eq!(self.heap.live(address).unwrap().bytes, bytes);
-        assert!(self.heap.retire_plain(address, bytes + 1).is_none());
-        self.held.push(self.heap.retire_plain(address, bytes).unwrap());
-        assert!(self.heap.retire(address).is_none());
+        assert!(self.heap.plain(address, bytes + 1).is_none());
+        let node = self.heap.plain(address, bytes).unwrap();
+        self.heap.retire(node);
+        self.held.push(node);
+        assert!(self.heap.live(address).is_none());
     }
 
     fn release(&mut self, random: &mut fastrand::Rng) {
@@ -188,7 +190,8 @@ fn mapping_what_a_site_needs_always_makes_room() {
             });
             live.push(address);
             if live.len() > 20 {
-                let node = heap.retire(live.swap_remove(random.usize(..live.len()))).unwrap();
+                let node = heap.live(live.swap_remove(random.usize(..live.len()))).unwrap().node;
+                heap.retire(node);
                 let node = heap.release(node, 0);
                 let range = heap.range(node);
                 let idle = range.start.next_multiple_of(GRANULE)..range.end / GRANULE * GRANULE;
@@ -216,12 +219,14 @@ fn blocks_kept_whole_are_reused_by_size_and_rejoin_with_their_stamps() {
         while live.len() > random.usize(..40) * usize::from(stamp < 5000) {
             let address = *live.keys().nth(random.usize(..live.len())).unwrap();
             let bytes = live.remove(&address).unwrap();
-            let node = heap.retire_plain(address, bytes).unwrap();
+            let node = heap.plain(address, bytes).unwrap();
             if heap.keep_recent(node, footprint(bytes), stamp) {
                 kept.push(bytes);
             } else {
-                heap.release(node, 0);
+                heap.retire(node);
+                heap.release_or_keep(node, footprint(bytes));
             }
+            assert!(heap.live(address).is_none() && heap.live_count() == live.len());
         }
     }
     assert!(sizes.iter().all(|size| kept.contains(size)));

@@ -5,7 +5,7 @@ use super::table::{Foreign, NATIVE, Vtable};
 use super::{Query, Resource, User, cannot_record_stream, property};
 use crate::driver::{Device, Stream};
 use crate::error::{Error, Result};
-use crate::order::{Bound, Home, KeptStream};
+use crate::order::{Bound, Home, KeptStream, capture};
 use crate::size::Layout;
 use std::any::Any;
 use std::ffi::{CStr, c_void};
@@ -149,6 +149,10 @@ impl<'a> ResourceRef<'a> {
             return self.deallocate(bound.stream, address, layout);
         }
         if address != 0 && self.record_stream(address, kept).is_err() {
+            if capture::any_open(kept.context) {
+                let cause = "the block's stream is out of reach, and waiting for it would break a graph capture";
+                return Err(Error::InvalidState(cause.into()));
+            }
             kept.context.synchronize()?;
         }
         self.deallocate_sync(address, layout)

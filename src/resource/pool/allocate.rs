@@ -192,15 +192,20 @@ impl Core {
     pub(super) fn count(&self, entry: Entry<'_>, layout: Layout, address: usize) -> usize {
         let may_be_peak =
             entry.lane.credit.spend(footprint(layout.bytes()), &self.counters.charged);
-        drop(entry);
         if may_be_peak {
-            self.settle_peak();
+            self.settle_peak(entry);
         }
         address
     }
 
     #[inline(never)]
-    fn settle_peak(&self) {
+    fn settle_peak(&self, entry: Entry<'_>) {
+        // A heap's tables grow as its peak does, so this is the moment to look at them.
+        let hint = entry.arena.heap.warming_hint();
+        drop(entry);
+        if hint != 0 && hint != self.warming_hint.load(Relaxed) {
+            self.warming_hint.store(hint, Relaxed);
+        }
         for lane in self.lanes.iter().filter(|lane| lane.credit.get() > 0) {
             lane.enter().lane.credit.give_up(&self.counters);
         }

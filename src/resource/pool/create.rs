@@ -102,6 +102,7 @@ impl Pool {
             release_threshold: properties.release_threshold,
             unfenced_cap: 0.into(),
             live_cap: usize::MAX.into(),
+            warming_hint: 0.into(),
             capped: Mutex::new(()),
             lanes: Lanes::new(home.map_or(Context::NONE, |home| home.context)),
             counters: Default::default(),

@@ -4,7 +4,7 @@ use super::Core;
 use super::lanes::Entry;
 use crate::driver::{Context, Probe, Stream, StreamId, life};
 use crate::error::Result;
-use crate::heap::{NodeId, Zone, footprint};
+use crate::heap::{NodeId, Zone, footprint, warm};
 use crate::order::{Bound, Gate, Standing, Ties, Timeline};
 use crate::resource::source::{not_live, wrong_size};
 use std::sync::Arc;
@@ -16,6 +16,8 @@ const PARKED_WEIGHT: usize = 8;
 impl Core {
     #[inline(always)]
     pub(super) fn deallocate(&self, stream: Stream, address: usize, bytes: usize) -> Result<()> {
+        // The load runs while the driver is asked about the stream.
+        warm(self.warming_hint.load(Relaxed), address);
         if !self.takes_as_it_is(stream) {
             return self.deallocate_bound(stream, address, bytes);
         }
@@ -53,12 +55,13 @@ impl Core {
     ) -> Result<()> {
         let arena = &mut *entry.arena;
         arena.used = true;
-        let Some(node) = arena.heap.retire_plain(address, bytes) else {
+        let Some(node) = arena.heap.plain(address, bytes) else {
             return self.deallocate_elsewhere(entry, bound, address, bytes);
         };
         let (size, number) = (footprint(bytes), arena.timeline().open());
         arena.ledger.note(address..address + size, number);
         if !arena.heap.keep_recent(node, size, number) {
+            arena.heap.retire(node);
             let merged = arena.heap.release(node, number);
             if Zone::of(size) == Zone::Small {
                 arena.ledger.count_emptied(address, arena.heap.range(merged).len());
@@ -126,7 +129,8 @@ impl Core {
     #[inline(always)]
     fn try_enqueue(&self, entry: &Entry<'_>, number: u64, address: usize, bytes: usize) -> bool {
         let Some(mut owner) = self.lanes.try_enter_likely_owner(address) else { return false };
-        let Some(node) = owner.arena.heap.retire_plain(address, bytes) else { return false };
+        let Some(node) = owner.arena.heap.plain(address, bytes) else { return false };
+        owner.arena.heap.retire(node);
         owner.lane.credit.earn(footprint(bytes), &self.counters);
         owner.arena.parking.count(footprint(bytes), &self.counters.pending);
         owner.arena.parking.enqueue(node, entry.lane.slot, entry.arena.timeline(), number);
@@ -204,7 +208,7 @@ impl Core {
         if live.bytes != bytes {
             return Err(wrong_size(address, live.bytes, bytes));
         }
-        owner.arena.heap.retire(address);
+        owner.arena.heap.retire(live.node);
         owner.lane.credit.earn(footprint(bytes), &self.counters);
         let ties = if live.marked { owner.arena.ties.remove(&address) } else { None };
         Ok((owner, live.node, ties))

@@ -55,6 +55,8 @@ struct Core {
     unfenced_cap: AtomicUsize,
     /// A limit below the mapping granularity, which bounds live bytes; otherwise `usize::MAX`.
     live_cap: AtomicUsize,
+    /// From the last heap that was found to have very many live blocks.
+    warming_hint: AtomicUsize,
     /// Held while an allocation is checked against `live_cap` and made.
     capped: Mutex<()>,
     lanes: Lanes,

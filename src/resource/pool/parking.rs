@@ -171,9 +171,7 @@ impl Parking {
         let mut free = |node| {
             let size = heap.range(node).len();
             bytes += size;
-            if !heap.keep_recent(node, size, 0) {
-                heap.release(node, 0);
-            }
+            heap.release_or_keep(node, size);
         };
         for (node, gate) in self.gated.extract_if(.., |(_, gate)| gate.progress() <= progress) {
             debts.add_all(&gate.tickets);

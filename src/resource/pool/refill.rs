@@ -91,7 +91,9 @@ impl Refill<'_> {
         let started = Instant::now();
         loop {
             for last_resort in [false, true] {
+                // What other resources still hold can help only if the limit is not the obstacle.
                 if last_resort
+                    && self.is_short_below_the_limit()?
                     && MutexGuard::unlocked(&mut self.supply, || janitor::run(Effort::Force))
                 {
                     self.refusal = None;
@@ -122,6 +124,15 @@ impl Refill<'_> {
                 arena.timeline().want();
             }
         }
+    }
+
+    fn is_short_below_the_limit(&self) -> Result<bool> {
+        Ok(match &self.supply.backing {
+            Backing::Mapped(mapped) => {
+                mapped.card_room()? < self.core.room(&self.supply) || self.refusal.is_some()
+            }
+            Backing::Slabs(_) => self.refusal.is_some(),
+        })
     }
 
     /// Whether even all the pool's idle memory would not be enough.
