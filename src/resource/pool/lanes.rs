@@ -4,7 +4,7 @@ use super::arena::Arena;
 use super::counters::{Credit, Gauge};
 use crate::driver::{Context, Stream, StreamId};
 use crate::error::Result;
-use crate::order::Timeline;
+use crate::order::{Progress, Timeline};
 use crate::sync::{Mutex, SpinGuard, SpinLock};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -44,6 +44,8 @@ impl Lane {
 #[derive(Default)]
 struct Registry {
     slots: FxHashMap<StreamId, u8>,
+    /// Each tenant's handle when it was first seen.
+    handles: Vec<(Stream, u8)>,
     /// Where the search for a silent stream goes on.
     hand: usize,
 }
@@ -113,7 +115,8 @@ impl Lanes {
         pending: &Gauge,
     ) -> Result<Entry<'_>> {
         let mut registry = self.registry.lock();
-        let slot = registry.slots.get(&id).copied().unwrap_or_else(|| {
+        let known = registry.slots.get(&id).copied();
+        let slot = known.or_else(|| self.vacated_slot(&registry, handle)).unwrap_or_else(|| {
             match u8::try_from(registry.slots.len() + 1) {
                 Ok(slot) => slot,
                 Err(_) => self.silent_slot(&mut registry),
@@ -126,9 +129,26 @@ impl Lanes {
             entry.arena.change_tenant(id, handle, context, pending);
         }
         entry.arena.used = true;
-        registry.slots.insert(id, slot);
+        if registry.slots.insert(id, slot).is_none() {
+            registry.handles.retain(|&(_, other)| other != slot);
+            registry.handles.push((handle, slot));
+        }
         self.by_stream[id.0 as usize % STREAM_HINTS].store(slot, Relaxed);
         Ok(entry)
+    }
+
+    /// A recycled handle shows that its earlier stream is destroyed. Once that stream's frees are
+    /// complete the new one inherits its arena, so short-lived streams do not multiply the lanes.
+    fn vacated_slot(&self, registry: &Registry, handle: Stream) -> Option<u8> {
+        let earlier =
+            registry.handles.iter().filter(|(old, _)| *old == handle && !old.is_default());
+        earlier.map(|&(_, slot)| slot).find(|&slot| {
+            self.lane(slot).is_some_and(|lane| {
+                let arena = lane.arena.lock();
+                arena.timeline().poll();
+                arena.ledger.latest().progress() == Progress::Complete
+            })
+        })
     }
 
     /// The next lane that has not been used since the hand last passed it; any, after one round.

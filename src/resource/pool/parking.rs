@@ -190,9 +190,11 @@ impl Parking {
                 debts.add(timeline.ticket(latest));
             }
         }
-        if self.queues.len() > KEPT_QUEUES {
-            self.queues.retain(|queue| !queue.blocks.is_empty());
-        }
+        // A timeline that nobody else holds is that of a stream which has lost its lane.
+        let crowded = self.queues.len() > KEPT_QUEUES;
+        self.queues.retain(|queue| {
+            !queue.blocks.is_empty() || (!crowded && Arc::strong_count(&queue.timeline) > 1)
+        });
         pending.subtract(bytes);
         debts
     }
