@@ -7,6 +7,7 @@ use crate::driver::{Context, Event, OwnedStream, Relaxed, StreamId};
 use crate::error::{Error, Result};
 use crate::size::Layout;
 use crate::sync::Mutex;
+use once_cell::sync::OnceCell;
 use parking_lot::Condvar;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -39,11 +40,14 @@ pub struct Block {
     /// The bytes that hold data.
     pub size: usize,
     pub fences: Vec<Fence>,
+    /// Set if a failing driver left work in this context that uses the block and has no fence.
+    pub unfenced: Arc<OnceCell<Context>>,
 }
 
 impl Block {
     pub fn precede(&self, stream: &Active) -> Result<()> {
         let own = outside_capture(stream)?;
+        self.unfenced.get().map_or(Ok(()), |&context| stream.follow_context(context))?;
         let mut others = self.fences.iter().filter(|fence| fence.stream != own);
         others.try_for_each(|fence| stream.wait(&fence.event))
     }
@@ -58,6 +62,7 @@ impl Block {
     }
 
     pub fn wait(&self) -> Result<()> {
+        self.unfenced.get().map_or(Ok(()), |context| context.synchronize())?;
         self.fences.iter().try_for_each(|fence| fence.event.synchronize())
     }
 }
@@ -190,12 +195,21 @@ impl BufferResource {
             }
             let fence = Fence::after(stream)?;
             source.deallocate(stream.stream(), block.address, block.layout)?;
-            Ok(Block { kind, address, layout, size: block.size, fences: vec![fence] })
+            Ok(Block {
+                kind,
+                address,
+                layout,
+                size: block.size,
+                fences: vec![fence],
+                unfenced: Arc::default(),
+            })
         };
         let address = room.allocate(stream.stream(), layout)?;
         copy_to(address).inspect_err(|_| {
             // The old block stays, with no fence for a copy that may have been queued.
-            let _ = stream.synchronize();
+            if stream.synchronize().is_err() {
+                let _ = block.unfenced.set(stream.context);
+            }
             let _ = target.deallocate(stream.stream(), address, layout);
         })
     }

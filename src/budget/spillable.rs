@@ -6,6 +6,7 @@ use super::{MemoryType, Owner, Tier, dying};
 use crate::buffer::{Active, Buffer};
 use crate::driver::{Stream, life, nvtx};
 use crate::error::{Error, Result, warn};
+use crate::order::KeptStream;
 use parking_lot::MutexGuard;
 use std::sync::Arc;
 
@@ -31,7 +32,14 @@ impl Spillable {
         let fences = buffer.enter()?.iter().map(Fence::after).collect::<Result<_>>()?;
         owner.spiller.expect_spillables(&owner)?;
         let (layout, size) = (buffer.layout(), buffer.size());
-        let block = Block { kind, address: buffer.take_address(), layout, size, fences };
+        let block = Block {
+            kind,
+            address: buffer.take_address(),
+            layout,
+            size,
+            fences,
+            unfenced: Arc::default(),
+        };
         let id = owner.shelf.items.lock().insert(block);
         Ok(Self { owner, id, size })
     }
@@ -137,12 +145,18 @@ impl Spillable {
     /// The streams of users who never gave the buffer back are unknown, so all work is waited for.
     fn free(&self, block: &Block, acquired: bool) -> Result<()> {
         let (context, resource) = (self.owner.home.context, self.owner.resource(block.kind)?);
-        let stream = Active::new(self.owner.shelf.frees.stream(), context)?;
-        if acquired {
-            stream.follow_context(context)?;
+        let ordered = Active::new(self.owner.shelf.frees.stream(), context).and_then(|stream| {
+            if acquired {
+                stream.follow_context(context)?;
+            }
+            block.precede(&stream).or_else(|_| block.wait()).map(|()| stream)
+        });
+        match ordered {
+            Ok(stream) => resource.deallocate(stream.stream(), block.address, block.layout),
+            Err(_) => {
+                resource.deallocate_kept(&KeptStream::unknown(context), block.address, block.layout)
+            }
         }
-        block.precede(&stream).or_else(|_| block.wait())?;
-        resource.deallocate(stream.stream(), block.address, block.layout)
     }
 }
 

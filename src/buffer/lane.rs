@@ -35,7 +35,7 @@ impl Lane {
         let Some(kept) = self.settled()?.kept else { return Ok(None) };
         let stranger = || {
             let cause = "the buffer's stream cannot be reached: it is another thread's per-thread \
-                         stream, or the driver failed. Give the buffer a new stream first";
+                         stream. Give the buffer a new stream first";
             Error::InvalidState(cause.into())
         };
         Active::of(&kept)?.ok_or_else(stranger).map(Some)
@@ -65,7 +65,7 @@ impl Active {
         life::check()?;
         let _entered = kept.context.enter()?;
         let context = kept.context;
-        Ok(kept.reach().map(|(bound, standing)| Self { bound, standing, context, _entered }))
+        Ok(kept.try_reach()?.map(|(bound, standing)| Self { bound, standing, context, _entered }))
     }
 
     /// For a stream whose default handles mean those of `context`.

@@ -29,13 +29,15 @@ impl Scratch {
     pub fn reserve(&mut self, stream: Stream, bytes: usize) -> Result<usize> {
         let layout = Layout::new(bytes.max(1), 0)?;
         self.block.take_if(|block| block.size() < bytes);
+        let mut fresh = None;
         let block = match &mut self.block {
             Some(block) => block.set_stream(stream).map(|()| block)?,
-            empty => empty.insert(Buffer::new(self.resource.clone(), stream, layout)?),
+            None => fresh.insert(Buffer::new(self.resource.clone(), stream, layout)?),
         };
         if let Some(stream) = block.enter()? {
             block.usage.get_mut().add_graph(stream.capture()?);
         }
-        Ok(block.address())
+        self.block = self.block.take().or(fresh);
+        Ok(self.address())
     }
 }

@@ -177,6 +177,16 @@ impl Context {
         Ok(Entered { pushed: true, _this_thread: PhantomData })
     }
 
+    /// The primary contexts that have been started.
+    pub fn all_active() -> Result<Vec<Self>> {
+        let mut active = Vec::new();
+        for device in (0..Device::count()?).map(Device::new) {
+            let device = device?;
+            active.extend(device.is_active()?.then(|| device.context()).transpose()?);
+        }
+        Ok(active)
+    }
+
     /// Waits for all work in the context. This breaks any open capture.
     pub fn synchronize(self) -> Result<()> {
         let _entered = self.enter()?;

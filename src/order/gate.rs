@@ -146,7 +146,8 @@ impl Gate {
         };
         let context =
             context.or(fallback).or_else(|| Device::current().and_then(Device::context).ok());
-        let Some(context) = context else { return };
+        let unnamed = || crate::driver::is_loaded().then_some(Context::NONE);
+        let Some(context) = context.or_else(unnamed) else { return };
         match bound.ok().flatten().map(|bound| (bound.standing(), bound)) {
             Some((Ok(Standing::Ready(_)), bound)) if bound.stream.synchronize().is_ok() => {
                 self.add_idle()

@@ -3,11 +3,10 @@
 //! One thread polls the chores. It starts with the first and ends with the last.
 
 use crate::driver::life;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, this_thread, thread};
 use rustc_hash::FxHashSet;
-use std::cell::Cell;
 use std::sync::Arc;
-use std::thread;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -34,7 +33,8 @@ struct State {
 
 static STATE: Mutex<State> = Mutex::new(State { chores: Vec::new(), running: false, added: false });
 
-thread_local!(static IS_JANITOR: Cell<bool> = const { Cell::new(false) });
+/// The background thread's number while it runs chores, and otherwise 0.
+static WORKER: AtomicU64 = AtomicU64::new(0);
 
 pub fn add(chore: impl Fn(Effort) -> bool + Send + Sync + 'static) {
     let mut state = STATE.lock();
@@ -60,11 +60,11 @@ pub fn run(effort: Effort) -> bool {
 
 /// A chore can release a pool or call a user's function, so it can reach any of Weir's code.
 pub fn is_this_thread() -> bool {
-    IS_JANITOR.get()
+    WORKER.load(Relaxed) == this_thread()
 }
 
 fn work() {
-    IS_JANITOR.set(true);
+    WORKER.store(this_thread(), Relaxed);
     let mut pause = FIRST_PAUSE;
     loop {
         thread::sleep(pause);
@@ -73,6 +73,7 @@ fn work() {
         }
         let mut state = STATE.lock();
         if state.chores.is_empty() {
+            WORKER.store(0, Relaxed);
             state.running = false;
             return;
         }

@@ -7,8 +7,9 @@ mod ledger;
 mod stream;
 mod timeline;
 
+pub use crate::sync::this_thread;
 pub use capture::{Capture, Position};
 pub use gate::{Gate, Ties};
 pub use ledger::Ledger;
-pub use stream::{Bound, Home, KeptStream, Standing, this_thread};
+pub use stream::{Bound, Home, KeptStream, Standing};
 pub use timeline::{Progress, Ticket, Tickets, Timeline};

@@ -3,9 +3,8 @@
 use super::{Capture, Position};
 use crate::driver::{CaptureStatus, Context, Device, Entered, Probe, Stream, StreamId};
 use crate::error::{Error, Result};
-use std::cell::Cell;
+use crate::sync::this_thread;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The device that a resource belongs to, which gives the default handles their meaning.
 #[derive(Clone, Copy, Debug)]
@@ -142,16 +141,26 @@ pub struct KeptStream {
 impl KeptStream {
     /// Binds the stream again, unless its handle now means another or the driver fails.
     pub fn reach(&self) -> Option<(Bound, Standing)> {
+        self.try_reach().ok().flatten()
+    }
+
+    /// As [`Self::reach`], but a driver failure is an error.
+    pub fn try_reach(&self) -> Result<Option<(Bound, Standing)>> {
         if self.thread.is_some_and(|thread| thread != this_thread()) {
-            return None;
+            return Ok(None);
         }
         let _entered =
-            if self.stream.is_default() { self.context.enter().ok()? } else { Entered::NOTHING };
+            if self.stream.is_default() { self.context.enter()? } else { Entered::NOTHING };
         let bound = Bound { stream: self.stream, _entered };
-        match (bound.standing().ok()?, self.id) {
+        Ok(match (bound.standing()?, self.id) {
             (Standing::Ready(now), Some(kept)) if now != kept => None,
             (standing, _) => Some((bound, standing)),
-        }
+        })
+    }
+
+    /// Stands for any stream of the context.
+    pub fn unknown(context: Context) -> Self {
+        Self { stream: Stream::NULL, context, id: None, thread: None }.out_of_reach()
     }
 
     /// The same stream for a later call that must not touch it, since it may be destroyed by then.
@@ -166,14 +175,4 @@ impl KeptStream {
             _ => Ok(None),
         }
     }
-}
-
-/// A number that no other thread has had. The system's thread ids are recycled.
-pub fn this_thread() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
-    if NUMBER.get() == 0 {
-        NUMBER.set(NEXT.fetch_add(1, Ordering::Relaxed));
-    }
-    NUMBER.get()
 }

@@ -7,8 +7,8 @@ use super::{Bound, capture, janitor};
 use crate::driver::{Context, Event, Relaxed};
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 /// The most events that one stream keeps.
@@ -132,14 +132,17 @@ impl Timeline {
     /// The last resort: fences a stream that cannot be touched, by way of its whole context.
     /// It does nothing, and gives false, in the background or while a capture is known to be open.
     pub fn fence_context(&self) -> Result<bool> {
-        if janitor::is_this_thread() || capture::any_open(self.context) {
+        // A driver that was failing at the free may not even have named the context.
+        let known = self.context != Context::NONE;
+        let contexts = if known { vec![self.context] } else { Context::all_active()? };
+        if janitor::is_this_thread() || contexts.iter().any(|&context| capture::any_open(context)) {
             return Ok(false);
         }
-        if Event::can_record_context() {
+        if known && Event::can_record_context() {
             self.record(|event| event.record_context(self.context))?;
         } else {
             let number = self.open.fetch_add(1, Ordering::SeqCst);
-            self.context.synchronize()?;
+            contexts.into_iter().try_for_each(Context::synchronize)?;
             self.completed.fetch_max(number, Ordering::Release);
             self.recorded.fetch_max(number, Ordering::Release);
         }

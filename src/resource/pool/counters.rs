@@ -1,8 +1,8 @@
 //! A pool's byte counts and their peaks.
 
 use crate::size::MIB;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// The most credit that a lane keeps, once several have had some.
 const MOST_CREDIT: usize = 2 * MIB;

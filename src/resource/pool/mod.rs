@@ -31,10 +31,10 @@ use crate::error::Result;
 use crate::order::{Home, KeptStream};
 use crate::size::Layout;
 use crate::sync::Mutex;
+use crate::sync::atomic::AtomicUsize;
 use backing::Supply;
 use counters::Counters;
 use lanes::Lanes;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 /// The owner of a pool. The core can outlive it, while a graph still uses its memory.

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::heap::{Zone, fit};
 use crate::order::janitor::{self, Effort};
 use crate::order::{Progress, Tickets, this_thread};
-use crate::sync::MutexGuard;
+use crate::sync::{MutexGuard, thread};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -112,7 +112,7 @@ impl Refill<'_> {
             if alone || started.elapsed() > PATIENCE {
                 return Ok(None);
             }
-            MutexGuard::unlocked(&mut self.supply, || std::thread::sleep(Duration::from_millis(1)));
+            MutexGuard::unlocked(&mut self.supply, || thread::sleep(Duration::from_millis(1)));
         }
     }
 
