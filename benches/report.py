@@ -175,6 +175,7 @@ TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
         ),
         None,
     ),
+    ("scale", "Nanoseconds per step", "{ns_per_step:,.0f}".format_map, None),
     (
         "adaptors",
         "Nanoseconds that an adaptor adds to a call / the call without it",

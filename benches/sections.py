@@ -69,6 +69,14 @@ def speed(subject: Subject) -> Cases:
             yield name, partial(subject.measure, "speed", **values)
 
 
+def scale(subject: Subject) -> Cases:
+    """Whether Weir's time for a step stays flat as its live blocks multiply."""
+    values = {"up_front": GIB, "round_ms": subject.round_ms, "largest": 4 * KIB}
+    if subject.name == "weir":
+        for live in (100_000, 1_000_000):
+            yield f"{live:,} blocks", partial(subject.measure, "speed", live=live, **values)
+
+
 def adaptors(subject: Subject) -> Cases:
     """What an adaptor adds to each call of the pool under it, from runs that alternate."""
 
@@ -172,6 +180,7 @@ def spill(subject: Subject) -> Cases:
 
 SECTIONS = {
     "speed": speed,
+    "scale": scale,
     "adaptors": adaptors,
     "replay": replay,
     "memory": memory,

@@ -1,9 +1,8 @@
-//! Seeded random histories of sizes, streams, limits, trims and captures, against a model.
+//! Random histories of sizes, streams, limits, trims and captures, against a model.
 //!
 //! The model knows which blocks are live or held by a graph. From that it checks each step for
 //! overlaps, the counters, the limit, and that a refusal was deserved. Every block is written and
 //! verified, so the simulator, or a wrong word on a GPU, shows any breach of the reuse rule.
-//! `WEIR_MODEL_SEEDS=FIRST..END` runs other seeds.
 
 use crate::handle::*;
 use std::collections::BTreeMap;
@@ -12,7 +11,6 @@ use std::time::Duration;
 use weir_kit::{Graph, Simulator};
 
 const GRANULE: usize = 2 * MIB;
-const STEPS: usize = 300;
 const STREAMS: usize = 4;
 
 struct Live {
@@ -30,10 +28,10 @@ struct Captured {
     stream: Stream,
 }
 
-struct Model {
+pub struct Model {
     random: fastrand::Rng,
     sim: Option<Simulator>,
-    pool: Resource,
+    pub pool: Resource,
     mapped: bool,
     eager: bool,
     limit: usize,
@@ -42,7 +40,7 @@ struct Model {
     graphs: Vec<Captured>,
     /// What the open capture has allocated or freed.
     capturing: Option<Vec<Live>>,
-    refusals: usize,
+    pub refusals: usize,
 }
 
 fn total<'a>(blocks: impl Iterator<Item = &'a Live>) -> usize {
@@ -50,7 +48,7 @@ fn total<'a>(blocks: impl Iterator<Item = &'a Live>) -> usize {
 }
 
 impl Model {
-    fn new(gpu: &Gpu, seed: u64) -> Self {
+    pub fn new(gpu: &Gpu, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let (limit, mapped, eager) =
             (random.usize(4..48) * GRANULE, random.u8(..4) > 0, random.u8(..4) == 0);
@@ -190,11 +188,11 @@ impl Model {
         self.streams.insert(old, Stream::new());
     }
 
-    /// Brings so many short-lived streams that the others lose their arenas.
+    /// Brings so many streams that the others lose their arenas.
     fn crowd(&mut self) {
-        for _ in 0..520 {
+        for stream in [(); 520].map(|()| Stream::new()).iter() {
             let stray = Block { address: 256, bytes: 256, alignment: 0 };
-            refused(self.pool.try_free(&Stream::new(), stray), WEIR_ERROR_INVALID_ARGUMENT, "");
+            refused(self.pool.try_free(stream, stray), WEIR_ERROR_INVALID_ARGUMENT, "");
         }
     }
 
@@ -272,8 +270,10 @@ impl Model {
         eventually("the graph's memory returned", || self.pool.statistics().graph_bytes == held);
     }
 
-    fn step(&mut self) {
-        match self.random.u8(..100) {
+    /// `kind` chooses the operation, and `seed` its details.
+    pub fn step(&mut self, kind: u8, seed: u64) {
+        self.random.seed(seed);
+        match kind % 100 {
             0..44 => self.allocate(),
             44..82 => self.free(),
             82..86 => self.streams[self.random.usize(..STREAMS)].synchronize(),
@@ -294,7 +294,7 @@ impl Model {
         }
     }
 
-    fn finish(&mut self) {
+    pub fn finish(&mut self) {
         while !self.live.is_empty() || !self.graphs.is_empty() {
             self.free();
             self.destroy_graph();
@@ -303,40 +303,4 @@ impl Model {
         self.pool.trim(0);
         assert_eq!(self.pool.statistics().held_bytes, 0);
     }
-}
-
-fn run(gpu: &Gpu, seeds: Range<u64>) {
-    let chosen = std::env::var("WEIR_MODEL_SEEDS").ok().map(|text| {
-        let (first, end) = text.split_once("..").expect("FIRST..END");
-        first.parse().unwrap()..end.parse().unwrap()
-    });
-    let (mut refusals, mut remapped) = (0, 0);
-    let faults = || gpu.simulator().map(|sim| sim.get("faults"));
-    for seed in chosen.unwrap_or(seeds) {
-        println!("seed {seed}");
-        let (mut model, before) = (Model::new(gpu, seed), faults());
-        for step in 0..STEPS {
-            model.step();
-            assert_eq!(faults(), before, "seed {seed}, step {step}");
-        }
-        model.finish();
-        assert_eq!(gpu.wrong_words(), 0, "seed {seed}");
-        refusals += model.refusals;
-        remapped += model.pool.statistics().remapped_bytes;
-    }
-    assert!(refusals > 0 && remapped > 0, "the histories never reached the limit");
-}
-
-#[test]
-fn random_histories_keep_every_word_and_fail_only_when_full() {
-    let gpu = gpu();
-    run(&gpu, 0..if gpu.simulator().is_some() { 4 } else { 16 });
-}
-
-#[test]
-fn random_histories_are_ordered_even_if_no_work_finishes_unasked() {
-    let Some((gpu, sim)) = simulator() else { return };
-    sim.set("background", 0);
-    sim.set("kernel_data", 0);
-    run(&gpu, 100..300);
 }

@@ -42,11 +42,19 @@ fn the_new_owner_waits_for_every_stream_that_freed_its_pages() {
     let (pool, taker) = (pool!(max_size: 16 * MIB), Stream::new());
     let streams = [(); 4].map(|()| Stream::new());
     let blocks = streams.each_ref().map(|stream| pool.allocate(stream, 4 * MIB));
+    let mut gates = Vec::new();
     for (stream, block) in streams.iter().zip(blocks) {
-        block.occupy(stream, 1);
+        block.fill(stream, 1);
+        gates.push(stream.gate());
+        block.check(stream, 1);
         pool.free(stream, block);
     }
     pool.cycle(&taker, 16 * MIB);
+    for gate in gates {
+        std::thread::sleep(SLOW);
+        assert!(!taker.is_idle());
+        gate.open();
+    }
 }
 
 #[test]

@@ -200,9 +200,8 @@ fn a_parked_block_keeps_its_earlier_life_when_its_arena_changes_hands() {
     let (first_gate, second_gate) = (first.gate(), second.gate());
     pool.cycle(&first, ALL);
     pool.free(&second, pool.allocate(&first, ALL));
-    for _ in 0..600 {
-        let passer = Stream::new();
-        pool.free(&passer, pool.allocate_sync(KIB));
+    for passer in [(); 600].map(|()| Stream::new()).iter() {
+        pool.free(passer, pool.allocate_sync(KIB));
     }
     second_gate.open();
     second.synchronize();

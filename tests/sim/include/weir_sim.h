@@ -9,6 +9,7 @@
  *   driver_version  13000   from the environment, an older version also removes the newer calls
  *   vmm, memory_pools, peer_access, rdma, host_register
  *                   1       whether the devices support these
+ *   own_ipc         0       a process may open its own IPC handles
  *   stub            0       every call fails like a toolkit's stub library
  *   sticky_error    0       every call returns this code, as after a lost context
  *   background      1       work runs by itself within about a millisecond; with 0, only when it is
@@ -19,7 +20,8 @@
  *   trace           0       print every call and its result on standard error
  *
  * Counters.
- *   faults, injected, host_waits, invalidated_captures       since the process began
+ *   faults, injected, injected_releases (those that hit a call which gives something back),
+ *   host_waits, invalidated_captures                         since the process began
  *   streams, events, graphs, user_objects, pools, allocations, mappings, pages, reservations,
  *   reserved_bytes, device_bytes, pinned_bytes, queued       now
  *

@@ -86,6 +86,8 @@ pub struct Injection {
 static INJECTIONS: Mutex<Vec<Injection>> = Mutex::new(Vec::new());
 static INJECTING: AtomicBool = AtomicBool::new(false);
 pub static INJECTED: AtomicU64 = AtomicU64::new(0);
+/// The injected failures that kept the caller from giving something back.
+pub static INJECTED_RELEASES: AtomicU64 = AtomicU64::new(0);
 pub static INITIALIZED: AtomicBool = AtomicBool::new(false);
 
 pub fn inject(injection: Injection) {
@@ -154,6 +156,10 @@ impl Call {
             } else if matches && injection.count > 0 {
                 injection.count -= 1;
                 INJECTED.fetch_add(1, Relaxed);
+                let releases = ["Destroy", "Free", "Release", "Unmap", "Unregister", "Close"];
+                if releases.iter().any(|word| self.name.contains(word)) {
+                    INJECTED_RELEASES.fetch_add(1, Relaxed);
+                }
                 return Err(injection.code);
             }
         }

@@ -25,6 +25,7 @@ fn counter(key: &str) -> Option<u64> {
     match key {
         "faults" => return Some(process::FAULTS.load(Relaxed)),
         "injected" => return Some(calls::INJECTED.load(Relaxed)),
+        "injected_releases" => return Some(calls::INJECTED_RELEASES.load(Relaxed)),
         "host_waits" => return Some(lock().host_waits),
         "invalidated_captures" => return Some(lock().invalidated_captures),
         _ => {}

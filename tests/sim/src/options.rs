@@ -38,6 +38,7 @@ settings! {
     PEER_ACCESS = 1,
     RDMA = 1,
     HOST_REGISTER = 1,
+    OWN_IPC = 0,
     STUB = 0,
     STICKY_ERROR = 0,
     BACKGROUND = 1,

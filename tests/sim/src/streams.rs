@@ -53,6 +53,7 @@ pub struct Stream {
     pub device: usize,
     /// Whether it synchronizes with the legacy stream.
     pub blocking: bool,
+    per_thread: bool,
     pub clock: Clock,
     pub capture: Option<Branch>,
 }
@@ -85,9 +86,14 @@ impl Streams {
     /// Finds a handle's stream, making a default stream on its first use.
     pub fn resolve(&mut self, handle: usize) -> Result<u64> {
         let id = id_of(handle)?;
-        if handle <= PER_THREAD {
-            let stream = Stream { device: thread::device()?, blocking: true, ..Stream::default() };
-            self.by_id.entry(id).or_insert(stream);
+        if handle <= PER_THREAD && !self.by_id.contains_key(&id) {
+            // Nothing says when a thread ends, but a stream that has had no work is the same as a new one.
+            self.by_id.retain(|_, old| {
+                !old.per_thread || old.capture.is_some() || old.clock.ticks().next().is_some()
+            });
+            let (device, per_thread) = (thread::device()?, handle == PER_THREAD);
+            self.by_id
+                .insert(id, Stream { device, blocking: true, per_thread, ..Stream::default() });
         }
         Ok(id)
     }

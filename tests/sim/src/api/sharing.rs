@@ -55,7 +55,7 @@ driver_calls! {
     fn cuIpcOpenMemHandle_v2(out: Out<usize>, handle: Exported, _flags: u32) {
         let Exported { magic, process, file, .. } = handle;
         require(magic == MAGIC, status::INVALID_VALUE)?;
-        require(process != std::process::id() as usize, status::INVALID_CONTEXT)?;
+        require(process != std::process::id() as usize || crate::options::OWN_IPC.on(), status::INVALID_CONTEXT)?;
         let file = std::fs::File::options().read(true).write(true).open(format!("/proc/{process}/fd/{file}"));
         let file = file.map_err(|_| status::INVALID_HANDLE)?;
         out.set(import(&mut lock(), handle, file.as_raw_fd(), thread::device()?)?)

@@ -1,0 +1,20 @@
+//! Weir's lower modules, compiled unchanged on another `sync`, in which shuttle chooses the thread
+//! that runs at every lock and at every atomic of the fences and counters.
+#![allow(dead_code, unused_imports, clippy::missing_safety_doc)]
+
+// For the C code that the driver module calls.
+use weir as _;
+
+#[path = "../../../src/driver/mod.rs"]
+pub mod driver;
+#[path = "../../../src/error.rs"]
+pub mod error;
+#[path = "../../../src/heap/mod.rs"]
+mod heap;
+#[path = "../../../src/order/mod.rs"]
+pub mod order;
+#[path = "../../../src/resource/mod.rs"]
+pub mod resource;
+#[path = "../../../src/size.rs"]
+pub mod size;
+mod sync;
