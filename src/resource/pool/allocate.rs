@@ -207,7 +207,8 @@ impl Core {
             self.warming_hint.store(hint, Relaxed);
         }
         for lane in self.lanes.iter().filter(|lane| lane.credit.get() > 0) {
-            lane.enter().lane.credit.give_up(&self.counters);
+            let _locked = lane.enter();
+            lane.credit.give_up(&self.counters);
         }
         self.counters.charged.raise_peak(self.live_bytes());
     }

@@ -18,6 +18,7 @@ mod share;
 mod slabs;
 mod snapshot;
 mod survey;
+mod trade;
 mod trim;
 
 pub use explain::PoolStatistics;

@@ -24,10 +24,9 @@ impl Pool {
     pub fn set_max_size(&self, bytes: usize) -> Result<()> {
         life::check()?;
         let mut supply = self.0.supply.lock();
-        let (old, limit) = (supply.max_size, {
-            self.0.apply_limit(&mut supply, bytes);
-            supply.limit
-        });
+        let old = supply.max_size;
+        self.0.apply_limit(&mut supply, bytes);
+        let limit = supply.limit;
         let trimmed = self
             .0
             .shed_wide_pages(&mut supply)
