@@ -21,8 +21,9 @@
 
 namespace {
 
-constexpr int steps = 200;
-constexpr int rounds = 21;
+// A machine's speed drifts by more than the contenders differ, so their turns are short and many.
+constexpr int steps = 10;
+constexpr int rounds = 801;
 
 /// One step, given its vector and policy: copy the keys in, sort them, and sum the lower half.
 template <class Vector, class Policy>
