@@ -23,6 +23,8 @@ import weir
 
 LIMIT_OVER_PEAK = 1.03
 TIME_TARGET = 1.02
+LIMITED = "Weir, limited"
+THREE_TRAINING_JOBS = 110 << 30
 PEERS = "PyTorch", "expandable"
 # For sums of floats, which atomic additions reorder from run to run. Integers must be equal.
 TOLERANCE = {"llm_train": 1e-3, "llm_decode": 0.0, "table_ops": 1e-6}
@@ -44,6 +46,8 @@ def run_job(job: str, settings: Settings) -> Run:
     import torch
 
     jobs = importlib.import_module("traces.jobs")
+    # With cuDNN's attention, decoding gives other tokens on each run under any allocator.
+    torch.backends.cuda.enable_cudnn_sdp(job != "llm_decode")
     random.seed(1)
     torch.manual_seed(1)
     torch.cuda.synchronize()
@@ -73,8 +77,7 @@ def serve(allocator: str, requests: Connection) -> None:
         weir.torch.install()
     importlib.import_module("transformers.models.llama.modeling_llama")
     requests.send(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    while True:
-        job, settings = requests.recv()
+    for job, settings in iter(requests.recv, None):
         outcome: Run | str
         try:
             outcome = run_job(job, settings)
@@ -108,8 +111,8 @@ def same_results(job: str, first: Run, second: Run) -> bool:
 def warm_up(job: str, workers: dict[str, Connection]) -> int:
     """Loads the job's kernels in every process, and gives its peak live bytes."""
     runs: dict[str, Run] = {}
-    # Three copies of the training job would not fit the card.
-    for group in [[name] for name in workers] if job == "llm_train" else [list(workers)]:
+    one_at_a_time = job == "llm_train" and weir.device_memory()[0] < THREE_TRAINING_JOBS
+    for group in [[name] for name in workers] if one_at_a_time else [list(workers)]:
         for name in group:
             workers[name].send((job, None if name in PEERS else {}))
         for name in group:
@@ -123,11 +126,15 @@ def warm_up(job: str, workers: dict[str, Connection]) -> int:
 def compare(job: str, workers: dict[str, Connection], rounds: int, pages: list[int]) -> bool:
     peak = warm_up(job, workers)
     cases: dict[str, Settings] = dict.fromkeys(PEERS)
-    cases |= {"Weir": {}, "Weir, limited": {"max_size": int(LIMIT_OVER_PEAK * peak)}}
+    cases |= {"Weir": {}, LIMITED: {"max_size": int(LIMIT_OVER_PEAK * peak)}}
     cases |= {f"Weir, {size} MiB": {"page_size": size << 20} for size in pages}
     runs: dict[str, list[Run]] = {name: [] for name in cases}
-    for _ in range(rounds):
-        for name in list(runs):
+    for index in range(rounds):
+        # The limited run is not held to the time target, so it runs once. The others rotate,
+        # since a run can be slowed by the memory that the one before it gave back.
+        names = [name for name in runs if name != LIMITED]
+        turn = index % len(names)
+        for name in names[turn:] + names[:turn] + [LIMITED] * (index == rounds - 1):
             worker = workers.get(name, workers["Weir"])
             worker.send((job, cases[name]))
             outcome = worker.recv()
@@ -152,6 +159,8 @@ def compare(job: str, workers: dict[str, Connection], rounds: int, pages: list[i
             f"  {'same' if same else 'DIFFERENT'}",
             flush=True,
         )
+        if not same:
+            print("  first checksums of each run:", [run.sums[:4] for run in done])
     return passed
 
 
@@ -175,6 +184,8 @@ def main() -> None:
     outcomes = [
         compare(job, workers, options.rounds, options.page_mib) for job in options.job or TOLERANCE
     ]
+    for worker in workers.values():
+        worker.send(None)
     sys.exit(0 if all(outcomes) else 1)
 
 

@@ -42,7 +42,7 @@ def test_pinned_memory_does_not_wait_for_the_stream(cupy, torch):
 
     cupyx.empty_pinned(MIB, "u1")
     stream = torch.cuda.Stream()
-    with torch.cuda.stream(stream), cupy.cuda.ExternalStream(stream.cuda_stream):
+    with torch.cuda.stream(stream), cupy.cuda.Stream.from_external(stream):
         torch.cuda._sleep(2_000_000_000)
         kept = cupyx.empty_pinned(1024, "u1")
         assert not stream.query()
