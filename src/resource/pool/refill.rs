@@ -42,7 +42,7 @@ pub struct Refill<'a> {
     /// Whether there were too few addresses, which only unmapping can cure.
     pub cramped: bool,
     /// What a requester with no stream must wait for before it uses the block.
-    awaits: Tickets,
+    pub awaits: Tickets,
 }
 
 impl Core {
