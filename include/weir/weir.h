@@ -988,6 +988,8 @@ weir_status weir_device_get_memory(int device, size_t *out_free, size_t *out_tot
 /**
  * Makes a pool of the driver's, the kind behind `cudaMallocAsync`. It takes the device, the export
  * handle type and the three sizes; a maximum size needs CUDA 12.2.
+ *
+ * Its last release waits for the device, which breaks an open capture that Weir has not seen.
  */
 weir_status weir_driver_pool_create(const struct weir_pool_properties *properties,
                                     struct weir_any_resource **out);

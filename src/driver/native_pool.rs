@@ -111,13 +111,18 @@ impl NativePool {
         unsafe { call!(cuMemPoolImportPointer(&mut address, self.handle, &mut Token(token))) }?;
         Ok(address)
     }
+
+    /// Takes over the duty to destroy the pool, if this object has it.
+    pub fn take_ownership(&mut self) -> Option<Self> {
+        std::mem::take(&mut self.owned).then(|| Self { handle: self.handle, owned: true })
+    }
 }
 
 impl Drop for NativePool {
     fn drop(&mut self) {
         if self.owned {
             let _relaxed = Relaxed::enter();
-            // SAFETY: this object owns the pool. The driver keeps it for outstanding blocks and frees.
+            // SAFETY: this object owns the pool. The driver keeps it for outstanding blocks.
             let _ = unsafe { call!(cuMemPoolDestroy(self.handle)) };
         }
     }

@@ -58,6 +58,8 @@ impl From<IpcHandle> for SharedBlock {
 
 /// Makes a pool of the driver's, the kind behind `cudaMallocAsync`. It takes the device, the export
 /// handle type and the three sizes; a maximum size needs CUDA 12.2.
+///
+/// Its last release waits for the device, which breaks an open capture that Weir has not seen.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_driver_pool_create(
     properties: *const PoolProperties,

@@ -116,3 +116,17 @@ fn a_driver_pool_takes_the_threshold_and_borrowing_it_changes_nothing() {
         "driver pool",
     );
 }
+
+#[test]
+fn a_driver_pool_is_destroyed_only_after_its_pending_frees() {
+    let _gpu = gpu();
+    let stream = Stream::new();
+    for _ in 0..50 {
+        let pool = properties!().driver_pool().unwrap();
+        let block = pool.allocate(&stream, KIB);
+        stream.delay(SLOW / 10);
+        pool.free(&stream, block);
+        drop(pool);
+        assert!(stream.is_idle());
+    }
+}

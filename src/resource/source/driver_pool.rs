@@ -3,7 +3,7 @@
 use super::{allocate_aligned, free_later, not_live, wrong_size};
 use crate::driver::{self, Attribute, Device, ExportKind, NativePool, Stream, life};
 use crate::error::{Error, Result};
-use crate::order::{Bound, Gate, Home, Standing, Timeline};
+use crate::order::{Bound, Gate, Home, Progress, Standing, Timeline};
 use crate::resource::pool_properties::{PoolProperties, WEIR_UNLIMITED, refuse_if};
 use crate::resource::{Query, Resource, ResourceRef, Traits};
 use crate::size::Layout;
@@ -125,6 +125,27 @@ impl DriverPool {
             .copied()
             .filter(|block| block.pool == self.handle())
             .ok_or_else(|| not_live(address))
+    }
+}
+
+/// The driver is documented to defer the destruction of a pool with pending frees, but driver 580
+/// then leaks the pool or crashes. The frees' streams are out of reach, so the context is waited for.
+impl Drop for DriverPool {
+    fn drop(&mut self) {
+        let Some(pool) = self.pool.take_ownership() else { return };
+        if !life::is_running() {
+            return std::mem::forget(pool);
+        }
+        let mut gate = Gate::default();
+        gate.add_untouchable(&Timeline::of_unknown_streams(self.home.context));
+        let _ = gate.tickets.fence_contexts().and_then(|()| gate.tickets.wait_fenced());
+        if gate.progress() != Progress::Complete {
+            let pool = SpinLock::new(Some(pool));
+            free_later(gate, move || {
+                drop(pool.lock().take());
+                Ok(())
+            });
+        }
     }
 }
 
