@@ -172,6 +172,7 @@ static void a_failed_write_fails_the_flush_but_no_allocation(void) {
   churn(adaptor);
   CHECK_EQUAL(weir_logging_adaptor_flush(ref_of(adaptor)), WEIR_ERROR_IO);
   CHECK_MESSAGE_HAS(path);
+  weir_any_resource_release(adaptor);
 }
 
 /* Hands its one block on before its free has returned, as it might to another thread. */
