@@ -40,7 +40,9 @@ fn random_histories_are_ordered_even_if_no_work_finishes_unasked() {
     let Some((gpu, sim)) = simulator() else { return };
     sim.set("background", 0);
     sim.set("kernel_data", 0);
-    run(&gpu, 100..200);
+    run(&gpu, 100..130);
+    sim.set("queries_run_work", 0);
+    run(&gpu, 130..200);
 }
 
 #[test]

@@ -13,6 +13,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&pool, steps)) = input.split_first() else { return };
     let (gpu, sim) = weir_kit::simulator().expect("the simulated driver");
     sim.set("background", 0);
+    sim.set("queries_run_work", 0);
     sim.set("kernel_data", 0);
     let mut model = model::Model::new(&gpu, pool.into());
     for step in steps.chunks_exact(3) {

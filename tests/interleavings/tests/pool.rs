@@ -41,6 +41,7 @@ impl Contest {
 fn explore(properties: PoolProperties, contestants: &'static [fn(&Contest)]) {
     let Some((_gpu, sim)) = simulator() else { return };
     sim.set("background", 0);
+    sim.set("queries_run_work", 0);
     sim.set("kernel_data", 0);
     let execution = move || {
         let faults = Simulator.get("faults");
@@ -146,4 +147,11 @@ fn slabs_come_and_go_with_the_supply_unlocked() {
             |c| _ = c.pool.trim(0).unwrap(),
         ],
     );
+}
+
+/// No later free follows these, so a fence that wrongly claims to cover one is not masked.
+#[test]
+fn a_free_that_meets_another_threads_fence_is_covered_by_it_or_the_next() {
+    let free: &[fn(&Contest)] = &[|c| c.cycle(0, &[KIB]), |c| c.cycle(0, &[KIB])];
+    explore(PoolProperties { initial_size: 2 * MIB, ..limit(2 * MIB) }, free);
 }

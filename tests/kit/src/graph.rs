@@ -32,12 +32,6 @@ impl Capture<'_> {
         status == 1
     }
 
-    /// Invalidates the capture, as an error in the captured code would, and ends it.
-    pub fn abandon(self) {
-        assert_ne!(cu!(cuStreamQuery(self.0.handle())), 0);
-        assert!(self.try_end().is_err());
-    }
-
     #[track_caller]
     pub fn end(self) -> Graph {
         self.try_end().unwrap_or_else(|code| panic!("the capture ended with error {code}"))

@@ -14,6 +14,8 @@
  *   sticky_error    0       every call returns this code, as after a lost context
  *   background      1       work runs by itself within about a millisecond; with 0, only when it is
  *                           waited for, queried twice or followed by a callback
+ *   queries_run_work
+ *                   1       with 0, querying work twice does not make it run either
  *   kernel_data     1       with 0, kernels are checked for order but touch no bytes, which is fast
  *   strict_exit     0       a call during exit, or in a forked child, is also a fault
  *   expect_faults   0       faults are counted but do not fail the process

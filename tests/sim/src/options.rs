@@ -42,6 +42,7 @@ settings! {
     STUB = 0,
     STICKY_ERROR = 0,
     BACKGROUND = 1,
+    QUERIES_RUN_WORK = 1,
     KERNEL_DATA = 1,
     STRICT_EXIT = 0,
     EXPECT_FAULTS = 0,

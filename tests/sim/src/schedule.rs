@@ -138,7 +138,7 @@ impl Sim {
                 line.polled = line.polled.max(tick.number);
             }
         }
-        if asked_before {
+        if asked_before && options::QUERIES_RUN_WORK.on() {
             self.run(Some(clock));
         }
         let done = self.schedule.has_run(clock);
