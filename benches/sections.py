@@ -83,7 +83,9 @@ def adaptors(subject: Subject) -> Cases:
     def case(adaptor: str, threads: int) -> Figures:
         values = {"up_front": GIB, "round_ms": max(1, subject.round_ms // 5), "threads": threads}
         run = partial(subject.measure, "speed", **values, **WORKLOADS["live1"])
-        pairs = [(run()["ns_per_step"], run(adaptor=adaptor)["ns_per_step"]) for _ in range(3)]
+        # One thread's difference is a few nanoseconds, so it takes many pairs to show.
+        turns = range(15 if threads == 1 and not subject.simulated else 3)
+        pairs = [(run()["ns_per_step"], run(adaptor=adaptor)["ns_per_step"]) for _ in turns]
         return {
             "bare_ns": median(bare for bare, _ in pairs) / 2,
             "added_ns": median(adapted - bare for bare, adapted in pairs) / 2,
