@@ -337,7 +337,7 @@ typedef struct weir_pool_statistics {
    */
   size_t max_size;
   /**
-   * No page is larger.
+   * No page that the pool has made is larger.
    */
   size_t page_size;
 } weir_pool_statistics;
@@ -988,6 +988,8 @@ weir_status weir_device_get_memory(int device, size_t *out_free, size_t *out_tot
 /**
  * Makes a pool of the driver's, the kind behind `cudaMallocAsync`. It takes the device, the export
  * handle type and the three sizes; a maximum size needs CUDA 12.2.
+ *
+ * Its last release waits for the device, which breaks an open capture that Weir has not seen.
  */
 weir_status weir_driver_pool_create(const struct weir_pool_properties *properties,
                                     struct weir_any_resource **out);
@@ -1279,7 +1281,8 @@ weir_status weir_pool_properties_get_release_threshold(const struct weir_pool_pr
 
 /**
  * The largest mapped page, a power of two from 2 MiB to 1 GiB. Larger pages are mapped faster and
- * waste more. Default: 0, which is 8 MiB, or less under a maximum size below 8 GiB.
+ * waste more. Default: 0, which leaves it to the pool: 8 MiB, less under a maximum size below 8 GiB,
+ * and up to 64 MiB inside large blocks when the pool can hold 32 GiB or more.
  */
 weir_status weir_pool_properties_set_page_size(struct weir_pool_properties *properties,
                                                size_t bytes);
