@@ -36,8 +36,10 @@ impl Drop for Relaxed {
 pub struct GraphNode(Handle);
 
 impl GraphNode {
-    pub fn dependencies(self) -> Result<Vec<GraphNode>> {
-        // The older call refuses a node that has an edge with data, such as a programmatic launch.
+    /// The nodes before this one, each with whether it has finished when this one starts. Across an
+    /// edge with data, such as a programmatic launch, it has only begun.
+    pub fn dependencies(self) -> Result<Vec<(GraphNode, bool)>> {
+        // The older call refuses a node that has an edge with data.
         let with_edges = api()?.cuGraphNodeGetDependencies_v2.is_some();
         // SAFETY: the node's graph is being captured; both arrays are null or hold `count` items.
         let query = |nodes, edges, count: &mut usize| unsafe {
@@ -52,7 +54,8 @@ impl GraphNode {
         if count > 0 {
             query(nodes.as_mut_ptr(), edges.as_mut_ptr(), &mut count)?;
         }
-        Ok(nodes.into_iter().take(count).map(GraphNode).collect())
+        let pairs = nodes.into_iter().zip(edges).take(count);
+        Ok(pairs.map(|(node, data)| (GraphNode(node), data == 0)).collect())
     }
 }
 

@@ -123,12 +123,13 @@ impl Branch {
     /// Adds the ancestors of `frontier`, and gives the known nodes at which the walk stopped.
     /// A node whose edges cannot be read counts as having none, which only prevents reuse.
     fn visit(&mut self, frontier: &[GraphNode]) -> FxHashSet<GraphNode> {
-        let (mut met, mut next) = (FxHashSet::default(), frontier.to_vec());
-        while let Some(node) = next.pop() {
-            if self.ancestors.insert(node) {
-                next.extend(node.dependencies().unwrap_or_default());
-            } else {
+        let (mut met, mut only_begun) = (FxHashSet::default(), FxHashSet::default());
+        let mut next: Vec<_> = frontier.iter().map(|&node| (node, true)).collect();
+        while let Some((node, finished)) = next.pop() {
+            if self.ancestors.contains(&node) {
                 met.insert(node);
+            } else if (if finished { &mut self.ancestors } else { &mut only_begun }).insert(node) {
+                next.extend(node.dependencies().unwrap_or_default());
             }
         }
         met

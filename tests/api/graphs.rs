@@ -352,3 +352,23 @@ fn the_rest_of_a_much_reused_run_is_kept_from_a_branch_that_forked_earlier() {
     assert_eq!(pool.cycle(&origin, MIB).address, run.address);
     capture.end().launch(&origin);
 }
+
+#[test]
+fn a_programmatic_edge_does_not_show_that_a_freed_block_is_idle() {
+    const PROGRAMMATIC: u64 = 0x1_0001;
+    let Some((_gpu, sim)) = simulator() else { return };
+    for edge_data in [0, PROGRAMMATIC] {
+        sim.set("edge_data", edge_data);
+        let (pool, origin, branch) = (pool!(), Stream::new(), Stream::new());
+        let capture = origin.capture(CaptureMode::ALL[0]);
+        let (other, freed) = (pool.allocate(&origin, KIB), pool.allocate(&origin, 4 * MIB));
+        freed.fill(&origin, 1);
+        pool.free(&origin, freed);
+        branch.wait_for(&origin);
+        other.fill(&branch, 2);
+        assert_eq!(pool.cycle(&branch, 4 * MIB).overlaps(freed), edge_data == 0);
+        pool.free(&branch, other);
+        origin.wait_for(&branch);
+        capture.end().launch(&origin);
+    }
+}

@@ -10,6 +10,7 @@
  *   vmm, memory_pools, peer_access, rdma, host_register
  *                   1       whether the devices support these
  *   own_ipc         0       a process may open its own IPC handles
+ *   edge_data       0       the eight bytes reported for every graph edge; the order is unchanged
  *   stub            0       every call fails like a toolkit's stub library
  *   sticky_error    0       every call returns this code, as after a lost context
  *   background      1       work runs by itself within about a millisecond; with 0, only when it is

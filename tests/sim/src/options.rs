@@ -39,6 +39,7 @@ settings! {
     RDMA = 1,
     HOST_REGISTER = 1,
     OWN_IPC = 0,
+    EDGE_DATA = 0,
     STUB = 0,
     STICKY_ERROR = 0,
     BACKGROUND = 1,

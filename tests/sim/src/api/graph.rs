@@ -3,6 +3,7 @@
 use crate::calls::Out;
 use crate::capture::{Graph, UserObject, node_graph, node_index, releasing};
 use crate::clock::Clock;
+use crate::options::EDGE_DATA;
 use crate::state::{Sim, lock};
 use crate::status::{self, Result, require};
 use crate::streams;
@@ -52,7 +53,7 @@ unsafe fn dependencies(node: usize, out: *mut usize, edges: *mut u64, count: *mu
     unsafe {
         out.write_bytes(0, *count);
         if !edges.is_null() {
-            edges.cast::<u8>().write_bytes(0, *count * 8);
+            (0..*count).for_each(|edge| edges.add(edge).write_unaligned(EDGE_DATA.get()));
         }
         *count = found.len().min(*count);
         out.copy_from(found.as_ptr(), *count);
