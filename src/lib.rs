@@ -4,13 +4,20 @@
 //! uses only those listed after it: `ffi`, `budget`, `buffer`, `resource`, `order`, `heap`,
 //! `driver`, `error`.
 
+#[doc(hidden)]
 pub mod budget;
+#[doc(hidden)]
 pub mod buffer;
+#[doc(hidden)]
 pub mod driver;
+#[doc(hidden)]
 pub mod error;
 pub mod ffi;
 mod heap;
+#[doc(hidden)]
 pub mod order;
+#[doc(hidden)]
 pub mod resource;
+#[doc(hidden)]
 pub mod size;
 mod sync;

@@ -55,6 +55,10 @@ impl Ties {
         }
     }
 
+    pub fn is_held_by_graph(&self) -> bool {
+        self.graphs.iter().any(|graph| !graph.is_gone())
+    }
+
     /// Starts the gate of a block that is being freed, fencing each declared stream.
     /// `timeline_of` finds the timeline of a stream by its id.
     pub fn into_gate(

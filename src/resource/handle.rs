@@ -5,7 +5,7 @@ use super::table::{Foreign, NATIVE, Vtable};
 use super::{Query, Resource, User, cannot_record_stream, property};
 use crate::driver::{Device, Stream};
 use crate::error::{Error, Result};
-use crate::order::{Bound, Home, KeptStream, capture};
+use crate::order::{Bound, Home, KeptStream, Ties, capture};
 use crate::size::Layout;
 use std::any::Any;
 use std::ffi::{CStr, c_void};
@@ -163,6 +163,14 @@ impl<'a> ResourceRef<'a> {
             _ if address == 0 => Ok(()),
             Kind::Native(node) => node.resource.record_stream(address, stream),
             Kind::Foreign(_) => Err(cannot_record_stream()),
+        }
+    }
+
+    /// A user's resource follows none.
+    pub fn ties(self, address: usize) -> Result<Ties> {
+        match self.kind() {
+            Kind::Native(node) if address != 0 => node.resource.ties(address),
+            _ => Ok(Ties::default()),
         }
     }
 

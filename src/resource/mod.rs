@@ -19,7 +19,7 @@ pub use user::User;
 
 use crate::driver::Stream;
 use crate::error::{Error, Result};
-use crate::order::KeptStream;
+use crate::order::{KeptStream, Ties};
 use crate::size::Layout;
 use std::any::Any;
 
@@ -54,6 +54,11 @@ pub trait Resource: Any + Send + Sync {
             Some(upstream) => upstream.record_stream(address, stream),
             None => Err(cannot_record_stream()),
         }
+    }
+
+    /// The declared streams and the graphs that a live block's free would wait for.
+    fn ties(&self, address: usize) -> Result<Ties> {
+        self.upstream().map_or_else(|| Ok(Ties::default()), |upstream| upstream.ties(address))
     }
 }
 

@@ -29,7 +29,7 @@ use super::property::WEIR_PROPERTY_STREAM_ORDERED;
 use super::{AnyResource, Query, Resource, ResourceRef, Traits};
 use crate::driver::Stream;
 use crate::error::Result;
-use crate::order::{Home, KeptStream};
+use crate::order::{Home, KeptStream, Ties};
 use crate::size::Layout;
 use crate::sync::atomic::AtomicUsize;
 use crate::sync::{Mutex, ReentrantMutex};
@@ -108,5 +108,10 @@ impl Resource for Pool {
     fn record_stream(&self, address: usize, stream: &KeptStream) -> Result<()> {
         let capture = stream.capture()?;
         self.0.tie(address, |ties| ties.declare(stream, capture.as_ref()))
+    }
+
+    fn ties(&self, address: usize) -> Result<Ties> {
+        let mut found = Ties::default();
+        self.0.tie(address, |ties| found = ties.clone()).map(|()| found)
     }
 }
