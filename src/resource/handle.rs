@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::table::{Foreign, NATIVE, Vtable};
-use super::{Query, Resource, User, cannot_record_stream, property};
+use super::{Query, Resource, User, cannot_find_blocks, cannot_record_stream, property};
 use crate::driver::{Device, Stream};
 use crate::error::{Error, Result};
 use crate::order::{Bound, Home, KeptStream, Ties, capture};
@@ -163,6 +163,13 @@ impl<'a> ResourceRef<'a> {
             _ if address == 0 => Ok(()),
             Kind::Native(node) => node.resource.record_stream(address, stream),
             Kind::Foreign(_) => Err(cannot_record_stream()),
+        }
+    }
+
+    pub fn find_block(self, inside: usize) -> Result<(usize, Layout)> {
+        match self.kind() {
+            Kind::Native(node) => node.resource.find_block(inside),
+            Kind::Foreign(_) => Err(cannot_find_blocks()),
         }
     }
 

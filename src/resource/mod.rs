@@ -56,6 +56,19 @@ pub trait Resource: Any + Send + Sync {
         }
     }
 
+    /// The start of the live block that contains an address, and a layout that its free accepts.
+    fn find_block(&self, inside: usize) -> Result<(usize, Layout)> {
+        self.upstream().ok_or_else(cannot_find_blocks)?.find_block(inside)
+    }
+
+    /// Frees the live block that starts at this address, whatever its size.
+    fn free(&self, stream: Stream, address: usize) -> Result<()> {
+        match self.find_block(address)? {
+            (start, layout) if start == address => self.deallocate(stream, address, layout),
+            _ => Err(source::not_live(address)),
+        }
+    }
+
     /// The declared streams and the graphs that a live block's free would wait for.
     fn ties(&self, address: usize) -> Result<Ties> {
         self.upstream().map_or_else(|| Ok(Ties::default()), |upstream| upstream.ties(address))
@@ -64,4 +77,8 @@ pub trait Resource: Any + Send + Sync {
 
 fn cannot_record_stream() -> Error {
     Error::Unsupported("this resource cannot follow further streams that use a block".into())
+}
+
+fn cannot_find_blocks() -> Error {
+    Error::Unsupported("this resource keeps no record of its blocks' sizes".into())
 }

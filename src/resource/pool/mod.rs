@@ -110,6 +110,17 @@ impl Resource for Pool {
         self.0.tie(address, |ties| ties.declare(stream, capture.as_ref()))
     }
 
+    fn find_block(&self, inside: usize) -> Result<(usize, Layout)> {
+        let found = self.0.lanes.iter().find_map(|lane| {
+            let heap = &lane.arena.lock().heap;
+            let starts = heap.live_blocks().map(|node| heap.range(node).start);
+            let mut blocks = starts.filter_map(|start| Some((start, heap.live(start)?.bytes)));
+            blocks.find(|&(start, bytes)| (start..start + bytes).contains(&inside))
+        });
+        let (start, bytes) = found.ok_or_else(|| super::source::not_live(inside))?;
+        Ok((start, Layout::new(bytes, 0)?))
+    }
+
     fn ties(&self, address: usize) -> Result<Ties> {
         let mut found = Ties::default();
         self.0.tie(address, |ties| found = ties.clone()).map(|()| found)
