@@ -150,6 +150,7 @@ static API: OnceCell<Api> = OnceCell::new();
 
 #[inline(always)]
 pub fn api() -> Result<&'static Api> {
+    debug_assert!(!crate::sync::holds_spin_lock(), "a driver call under a spin lock");
     life::check()?;
     match API.get() {
         Some(api) => Ok(api),
@@ -160,6 +161,7 @@ pub fn api() -> Result<&'static Api> {
 /// As [`api`], without saying why not.
 #[inline(always)]
 pub fn ready_api() -> Option<&'static Api> {
+    debug_assert!(!crate::sync::holds_spin_lock(), "a driver call under a spin lock");
     if life::is_running() { API.get().or_else(load_quietly) } else { None }
 }
 

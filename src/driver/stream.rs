@@ -69,6 +69,12 @@ impl Stream {
     /// The id of a stream that is not capturing. Asking a capturing one would invalidate its capture.
     #[inline(always)]
     pub fn probe(self) -> Probe {
+        self.probe_as(None)
+    }
+
+    /// As [`Self::probe`], without asking for an id that is known.
+    #[inline(always)]
+    pub fn probe_as(self, known: Option<StreamId>) -> Probe {
         let Some(Api {
             cuStreamIsCapturing: Some(is_capturing), cuStreamGetId: Some(get_id), ..
         }) = ready_api()
@@ -80,6 +86,9 @@ impl Stream {
         let code = unsafe { is_capturing(self.0, &mut status) };
         if code != 0 || status != 0 {
             return Err(Setback::Capture { code, status });
+        }
+        if let Some(id) = known {
+            return Ok(id);
         }
         // SAFETY: as above.
         match unsafe { get_id(self.0, &mut id) } {

@@ -104,6 +104,10 @@ impl Position {
         Ok(Self { capture, frontier: info.frontier, stream })
     }
 
+    pub fn stream(&self) -> Stream {
+        self.stream
+    }
+
     /// Whatever the stream has done is over once these nodes have finished.
     pub fn nodes(&self) -> impl Iterator<Item = GraphNode> {
         self.frontier.iter().map(|dependency| dependency.node)

@@ -76,7 +76,12 @@ impl Ties {
             match kept.reach() {
                 Some((bound, Standing::Ready(id))) => {
                     let known = timeline_of(id, kept.context);
-                    gate.add_ready(&bound, &known.unwrap_or_else(|| Timeline::new(kept.context)))
+                    let timeline = known.unwrap_or_else(|| Timeline::new(kept.context));
+                    gate.add_untouchable(&timeline);
+                    // A capture that began meanwhile began after the free, so it has no claim.
+                    if timeline.fence_unless_captured(&bound).is_err() {
+                        timeline.want();
+                    }
                 }
                 Some((bound, Standing::Capturing)) => gate.add_capturing(&bound, later),
                 _ => gate.add_untouchable(&later()),
@@ -192,6 +197,11 @@ impl Gate {
     /// As of the last poll. Nobody can wait for a graph, so one that lives counts as unfenced.
     pub fn progress(&self) -> Progress {
         if self.is_held_by_graph() { Progress::Unfenced } else { self.tickets.progress() }
+    }
+
+    /// Whether the block has never left the capture in which it was born.
+    pub fn is_within_capture(&self) -> bool {
+        self.after.is_some()
     }
 
     /// Whether the stream with this timeline may take the block at once.

@@ -4,7 +4,9 @@ pub mod capture;
 mod gate;
 pub mod janitor;
 mod ledger;
+pub mod registered;
 mod stream;
+mod ticket;
 mod timeline;
 
 pub use crate::sync::this_thread;
@@ -12,4 +14,5 @@ pub use capture::{Capture, Position};
 pub use gate::{Gate, Ties};
 pub use ledger::Ledger;
 pub use stream::{Bound, Home, KeptStream, Standing};
-pub use timeline::{Progress, Ticket, Tickets, Timeline};
+pub use ticket::{Ticket, Tickets};
+pub use timeline::{Progress, Timeline};

@@ -93,7 +93,7 @@ impl Bound {
     /// The cheap form of [`Self::standing`].
     #[inline(always)]
     pub fn probe(&self) -> Probe {
-        self.stream.probe()
+        super::registered::probe(self.stream)
     }
 
     #[inline]

@@ -3,16 +3,20 @@
 //! A free takes the number of the next fence, at the cost of one load. Any fence with that number
 //! or a higher one covers it, so events can be recorded rarely and forgotten freely.
 
-use super::{Bound, capture, janitor};
-use crate::driver::{Context, Event, Relaxed};
+use super::{Bound, Ticket, capture, janitor};
+use crate::driver::{CaptureStatus, Context, Event, Relaxed};
 use crate::error::{Error, Result};
-use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use crate::sync::{Mutex, thread};
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 /// The most events that one stream keeps.
 const MOST_EVENTS: usize = 16;
+/// How long a context fence waits for a fence that another thread is recording.
+const PROMISE_NAP: Duration = Duration::from_micros(50);
+const PROMISE_NAPS: usize = 50_000;
 
 /// How far the work before a free is known to have come, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +35,9 @@ pub struct Timeline {
     completed: AtomicU64,
     /// Whether the stream should fence in its next call, because another has run short.
     wanted: AtomicBool,
+    /// A thread is about to record a fence that covers this number.
+    promised: AtomicU64,
+    /// Never held during a driver call, so that one which stalls holds up no other thread.
     events: Mutex<Events>,
 }
 
@@ -42,11 +49,9 @@ struct Events {
 }
 
 impl Events {
-    fn recycle(&mut self, event: Arc<Event>) {
-        // An event that a thread is waiting on must not be recorded again.
-        if Arc::strong_count(&event) == 1 {
-            self.spare.push(event);
-        }
+    /// An event that another thread or timeline still has must not be recorded again.
+    fn recycle(&mut self, event: Arc<Event>, unwanted: &mut Vec<Arc<Event>>) {
+        if Arc::strong_count(&event) == 1 { &mut self.spare } else { unwanted }.push(event);
     }
 }
 
@@ -55,7 +60,7 @@ impl Timeline {
         Self::after(context, 0)
     }
 
-    /// The timeline of all the context's streams that cannot be named. Only the last resort may
+    /// The timeline of all the context's streams that cannot be named. Only a context fence may
     /// fence it, so one event serves every block that waits on it.
     pub fn of_unknown_streams(context: Context) -> Arc<Self> {
         static SHARED: Mutex<Vec<Weak<Timeline>>> = Mutex::new(Vec::new());
@@ -77,6 +82,7 @@ impl Timeline {
             recorded: AtomicU64::new(completed),
             completed: AtomicU64::new(completed),
             wanted: AtomicBool::new(false),
+            promised: AtomicU64::new(0),
             events: Mutex::default(),
         })
     }
@@ -124,81 +130,166 @@ impl Timeline {
         }
     }
 
+    /// Says that this thread will call [`Self::fence`] next, so that no other resorts to a context
+    /// fence for the frees so far.
+    #[inline]
+    pub fn promise(&self) {
+        self.promised.store(self.open(), Ordering::Release);
+    }
+
+    pub(super) fn await_promise(&self, number: u64) {
+        let is_due = || self.recorded() < number && number <= self.promised.load(Ordering::Acquire);
+        (0..PROMISE_NAPS).take_while(|_| is_due()).for_each(|_| thread::sleep(PROMISE_NAP));
+    }
+
     /// Records a fence. `stream` must be this timeline's stream, and ready.
     pub fn fence(&self, stream: &Bound) -> Result<()> {
         self.record(|event| event.record(stream.stream))
     }
 
-    /// The last resort: fences a stream that cannot be touched, by way of its whole context.
+    /// As [`Self::fence`], for a stream on which another thread may begin a capture at any moment.
+    /// An event that went into the capture stands for no work, and would draw its waiters in too.
+    pub fn fence_unless_captured(&self, stream: &Bound) -> Result<()> {
+        self.record(|event| {
+            event.record(stream.stream)?;
+            match stream.stream.capture_status()? {
+                CaptureStatus::None => Ok(()),
+                _ => Err(Error::InvalidState("a capture began while a stream was fenced".into())),
+            }
+        })
+    }
+
+    /// A context fence: it fences a stream that cannot be touched, by way of its whole context.
     /// It does nothing, and gives false, in the background or while a capture is known to be open.
     pub fn fence_context(&self) -> Result<bool> {
+        Self::fence_together(self.context, &[self])
+    }
+
+    /// One context fence for several timelines of that context.
+    pub(super) fn fence_together(context: Context, timelines: &[&Self]) -> Result<bool> {
         // A driver that was failing at the free may not even have named the context.
-        let known = self.context != Context::NONE;
-        let contexts = if known { vec![self.context] } else { Context::all_active()? };
+        let known = context != Context::NONE;
+        let contexts = if known { vec![context] } else { Context::all_active()? };
         if janitor::is_this_thread() || contexts.iter().any(|&context| capture::any_open(context)) {
             return Ok(false);
         }
+        let closed: Vec<_> = timelines.iter().map(|timeline| (timeline, timeline.close())).collect();
         if known && Event::can_record_context() {
-            self.record(|event| event.record_context(self.context))?;
+            let event = Arc::new(Event::new(context)?);
+            event.record_context(context)?;
+            closed.iter().for_each(|(timeline, number)| timeline.publish(*number, event.clone()));
         } else {
-            let number = self.open.fetch_add(1, Ordering::SeqCst);
             contexts.into_iter().try_for_each(Context::synchronize)?;
-            self.completed.fetch_max(number, Ordering::Release);
-            self.recorded.fetch_max(number, Ordering::Release);
+            for (timeline, number) in closed {
+                timeline.completed.fetch_max(number, Ordering::Release);
+                timeline.recorded.fetch_max(number, Ordering::Release);
+            }
         }
         Ok(true)
     }
 
-    fn record(&self, record: impl FnOnce(&Event) -> Result<()>) -> Result<()> {
+    /// A number closes before its event: a free on another thread that still read it precedes that.
+    fn close(&self) -> u64 {
         self.wanted.store(false, Ordering::Relaxed);
-        let mut events = self.events.lock();
-        if events.pending.len() >= MOST_EVENTS {
-            self.make_room(&mut events);
-        }
-        let event = match events.spare.pop() {
-            Some(event) => event,
-            None => Arc::new(Event::new(self.context)?),
+        self.open.fetch_add(1, Ordering::SeqCst)
+    }
+
+    fn record(&self, record: impl FnOnce(&Event) -> Result<()>) -> Result<()> {
+        let recording = self.spare_event().and_then(|event| {
+            let number = self.close();
+            record(&event).map(|()| self.publish(number, event))
+        });
+        recording.inspect_err(|_| self.promised.store(0, Ordering::Release))
+    }
+
+    fn spare_event(&self) -> Result<Arc<Event>> {
+        let take = || {
+            let mut events = self.events.lock();
+            (events.spare.pop(), events.pending.len())
         };
-        // The number closes first: a free on another thread that still read it precedes the event.
-        let number = self.open.fetch_add(1, Ordering::SeqCst);
-        record(&event)?;
-        events.pending.push_back((number, event));
-        self.recorded.fetch_max(number, Ordering::Release);
-        Ok(())
+        let (mut spare, pending) = take();
+        if spare.is_none() && pending >= MOST_EVENTS {
+            self.poll();
+            self.thin_out(MOST_EVENTS / 2);
+            spare = take().0;
+        }
+        spare.map_or_else(|| Event::new(self.context).map(Arc::new), Ok)
+    }
+
+    /// A later fence that was published first stands in for this one.
+    fn publish(&self, number: u64, event: Arc<Event>) {
+        let mut events = self.events.lock();
+        if number > self.recorded() {
+            events.pending.push_back((number, event));
+            self.recorded.fetch_max(number, Ordering::Release);
+        }
+        let crowded = events.pending.len() > MOST_EVENTS;
+        drop(events);
+        if crowded {
+            self.thin_out(MOST_EVENTS);
+        }
     }
 
     /// On a stream that is far behind, every other event goes; the next one stands in for it.
-    fn make_room(&self, events: &mut Events) {
-        self.poll_locked(events);
-        if events.pending.len() > MOST_EVENTS / 2 {
+    fn thin_out(&self, most: usize) {
+        let mut unwanted = Vec::new();
+        let mut events = self.events.lock();
+        if events.pending.len() > most {
             for index in (0..events.pending.len() - 1).step_by(2).rev() {
                 if let Some((_, event)) = events.pending.remove(index) {
-                    events.recycle(event);
+                    events.recycle(event, &mut unwanted);
                 }
             }
         }
     }
 
+    /// Whether [`Self::poll`] has anything to ask.
+    pub fn is_behind(&self) -> bool {
+        self.completed() < self.recorded()
+    }
+
     /// Asks the driver which fences have completed. One that cannot be asked counts as pending.
     pub fn poll(&self) {
-        if self.completed() < self.recorded() {
-            self.poll_locked(&mut self.events.lock());
+        Self::poll_all([self]);
+    }
+
+    pub fn poll_all<'a>(timelines: impl IntoIterator<Item = &'a Self>) {
+        let mut behind = timelines.into_iter().filter(|timeline| timeline.is_behind()).peekable();
+        if behind.peek().is_some()
+            && let Ok(relaxed) = Relaxed::enter()
+        {
+            behind.for_each(|timeline| timeline.search(&relaxed));
         }
     }
 
-    fn poll_locked(&self, events: &mut Events) {
-        let Ok(relaxed) = Relaxed::enter() else { return };
-        let complete =
-            |(_, event): &(u64, Arc<Event>)| event.is_complete(&relaxed).unwrap_or(false);
-        let count = match events.pending.back() {
-            Some(newest) if complete(newest) => events.pending.len(),
-            _ if events.pending.len() > 1 => events.pending.partition_point(complete),
-            _ => 0,
-        };
-        for _ in 0..count {
-            if let Some((number, event)) = events.pending.pop_front() {
+    /// Asks about the newest fence, and then bisects.
+    fn search(&self, relaxed: &Relaxed) {
+        let mut pending_from = None;
+        loop {
+            let mut unwanted = Vec::new();
+            let mut events = self.events.lock();
+            while events.pending.front().is_some_and(|(number, _)| *number <= self.completed())
+                && let Some((_, event)) = events.pending.pop_front()
+            {
+                events.recycle(event, &mut unwanted);
+            }
+            let index = match pending_from {
+                None => events.pending.len().checked_sub(1),
+                Some(bound) => {
+                    let unknown = events.pending.partition_point(|(number, _)| *number < bound);
+                    (unknown > 0).then_some(unknown / 2)
+                }
+            };
+            let Some((number, event)) = index.map(|index| events.pending[index].clone()) else {
+                return;
+            };
+            drop(events);
+            let complete = event.is_complete(relaxed).unwrap_or(false);
+            if complete {
                 self.completed.fetch_max(number, Ordering::Release);
-                events.recycle(event);
+            }
+            if !complete || pending_from.is_none() {
+                pending_from = Some(number);
             }
         }
     }
@@ -206,11 +297,12 @@ impl Timeline {
     /// Destroys the events that are not in use, for a stream that is no longer followed.
     pub fn retire(&self) {
         self.poll();
-        self.events.lock().spare.clear();
+        let spare = std::mem::take(&mut self.events.lock().spare);
+        drop(spare);
     }
 
     /// Blocks until a recorded fence with this number is complete.
-    fn wait(&self, number: u64) -> Result<()> {
+    pub(super) fn wait(&self, number: u64) -> Result<()> {
         if let Some((covers, event)) = self.event_for(number)? {
             event.synchronize()?;
             self.completed.fetch_max(covers, Ordering::Release);
@@ -219,7 +311,7 @@ impl Timeline {
     }
 
     /// The earliest event that covers `number`, or `None` if that is complete.
-    fn event_for(&self, number: u64) -> Result<Option<(u64, Arc<Event>)>> {
+    pub(super) fn event_for(&self, number: u64) -> Result<Option<(u64, Arc<Event>)>> {
         let events = self.events.lock();
         if number <= self.completed() {
             return Ok(None);
@@ -228,114 +320,5 @@ impl Timeline {
         found
             .map(Some)
             .ok_or_else(|| Error::Internal("waited for a fence that was never recorded".into()))
-    }
-}
-
-/// Stands for the work that one stream had queued at some moment.
-#[derive(Clone)]
-pub struct Ticket {
-    pub timeline: Arc<Timeline>,
-    pub number: u64,
-}
-
-impl Ticket {
-    fn last_recorded(&self) -> u64 {
-        self.number.min(self.timeline.recorded())
-    }
-
-    pub fn progress(&self) -> Progress {
-        self.timeline.progress(self.number)
-    }
-
-    pub fn is_on(&self, timeline: &Arc<Timeline>) -> bool {
-        Arc::ptr_eq(&self.timeline, timeline)
-    }
-}
-
-/// Several tickets, of which each timeline's latest is kept.
-#[derive(Clone, Default)]
-pub struct Tickets(Vec<Ticket>);
-
-impl Tickets {
-    pub fn add(&mut self, ticket: Ticket) {
-        if ticket.progress() == Progress::Complete {
-            return;
-        }
-        match self.0.iter_mut().find(|kept| kept.is_on(&ticket.timeline)) {
-            Some(kept) => kept.number = kept.number.max(ticket.number),
-            None => self.0.push(ticket),
-        }
-    }
-
-    pub fn add_all(&mut self, other: &Tickets) {
-        other.0.iter().for_each(|ticket| self.add(ticket.clone()));
-    }
-
-    pub fn as_slice(&self) -> &[Ticket] {
-        &self.0
-    }
-
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// That of the slowest, as of the last poll.
-    pub fn progress(&self) -> Progress {
-        self.0.iter().map(Ticket::progress).max().unwrap_or(Progress::Complete)
-    }
-
-    /// Polls each ticket and forgets those that are complete.
-    pub fn poll(&mut self) {
-        self.0.iter().for_each(|ticket| ticket.timeline.poll());
-        self.forget_complete();
-    }
-
-    pub fn forget_complete(&mut self) {
-        self.0.retain(|ticket| ticket.progress() != Progress::Complete);
-    }
-
-    /// Applies the last resort to each unfenced ticket.
-    pub fn fence_contexts(&self) -> Result<()> {
-        let mut unfenced = self.0.iter().filter(|ticket| ticket.progress() == Progress::Unfenced);
-        unfenced.try_for_each(|ticket| ticket.timeline.fence_context().map(drop))
-    }
-
-    /// Orders a ready stream's later work after the tickets. All must be fenced, except those on
-    /// `own`, the stream's own timeline.
-    pub fn order_before(&self, stream: &Bound, own: &Arc<Timeline>) -> Result<()> {
-        for ticket in self.0.iter().filter(|ticket| !ticket.is_on(own)) {
-            if let Some((_, event)) = ticket.timeline.event_for(ticket.number)? {
-                stream.stream.wait(&event)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Blocks until all that is recorded before the tickets is complete: for a fenced ticket, itself.
-    pub fn wait_fenced(&self) -> Result<()> {
-        self.0.iter().try_for_each(|ticket| ticket.timeline.wait(ticket.last_recorded()))
-    }
-
-    fn behind(&self) -> Option<&Ticket> {
-        self.0.iter().find(|ticket| ticket.timeline.completed() < ticket.last_recorded())
-    }
-
-    /// Whether [`Self::wait_fenced`] would have anything to wait for, as of the last poll.
-    pub fn has_pending_fence(&self) -> bool {
-        self.behind().is_some()
-    }
-
-    /// Blocks until one more of those fences is complete.
-    pub fn wait_for_next(&self) -> Result<()> {
-        self.behind().map_or(Ok(()), |ticket| {
-            ticket.timeline.wait(ticket.last_recorded().min(ticket.timeline.completed() + 1))
-        })
-    }
-}
-
-impl From<Ticket> for Tickets {
-    fn from(ticket: Ticket) -> Self {
-        Self(vec![ticket])
     }
 }

@@ -21,6 +21,10 @@ pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, Scheduled, T>;
 pub type SpinLock<T> = Mutex<T>;
 pub type SpinGuard<'a, T> = MutexGuard<'a, T>;
 
+pub fn holds_spin_lock() -> bool {
+    false
+}
+
 pub struct Scheduled(AtomicBool);
 
 // SAFETY: only the caller that changes the flag from false to true has the lock.
