@@ -115,6 +115,7 @@ table! {
     cuMemPoolCreate(*mut Handle, *const CUmemPoolProps);
     cuMemPoolDestroy(Handle);
     cuMemPoolSetAttribute(Handle, c_uint, *mut c_void);
+    cuMemPoolGetAttribute(Handle, c_uint, *mut c_void);
     cuMemAllocFromPoolAsync(*mut usize, usize, Handle, Handle);
     cuMemFreeAsync(usize, Handle);
     cuMemPoolExportToShareableHandle(*mut c_void, Handle, c_uint, u64);

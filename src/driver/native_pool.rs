@@ -53,6 +53,15 @@ impl NativePool {
         unsafe { call!(cuMemPoolSetAttribute(self.handle, attribute, (&raw mut bytes).cast())) }
     }
 
+    /// The bytes of its live blocks.
+    pub(crate) fn used(&self) -> Result<usize> {
+        let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT as u32;
+        let (_relaxed, mut bytes) = (Relaxed::enter()?, 0u64);
+        // SAFETY: this attribute is a 64-bit integer.
+        unsafe { call!(cuMemPoolGetAttribute(self.handle, attribute, (&raw mut bytes).cast())) }?;
+        Ok(bytes as usize)
+    }
+
     pub fn allocate(&self, stream: Stream, bytes: usize) -> Result<usize> {
         let (_relaxed, mut address) = (Relaxed::enter()?, 0);
         // SAFETY: the pool and the stream are alive, and the result goes to a local.

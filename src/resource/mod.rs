@@ -5,6 +5,7 @@ pub mod current;
 pub mod debug;
 mod handle;
 pub mod label;
+pub(crate) mod neighbours;
 pub mod pool;
 pub mod pool_properties;
 pub mod property;

@@ -5,7 +5,7 @@ use crate::driver::{Attribute, Context, Device, Stream, host, life, memory};
 use crate::error::{Error, Result};
 use crate::order::janitor::{self, Effort};
 use crate::order::{Gate, Home, KeptStream, Progress, Ties};
-use crate::resource::{Query, Resource, ResourceRef, Traits};
+use crate::resource::{Query, Resource, ResourceRef, Traits, neighbours};
 use crate::size::{Bytes, Layout};
 use crate::sync::SpinLock;
 use std::collections::BTreeMap;
@@ -135,7 +135,13 @@ impl Direct {
         let (base, address) = attempt().or_else(|error| match error {
             Error::OutOfMemory(cause) => {
                 janitor::run(Effort::Drain);
-                attempt().map_err(|_| {
+                let again = attempt().map(Some).or_else(|error| match origin.kind {
+                    Kind::Device(device) if error.is_out_of_memory() => {
+                        neighbours::retry_with_room(device, layout.bytes(), attempt)
+                    }
+                    _ => Err(error),
+                });
+                again.ok().flatten().ok_or_else(|| {
                     Error::OutOfMemory(format!("{} requested: {cause}", Bytes(layout.bytes())))
                 })
             }

@@ -1,15 +1,20 @@
 //! The driver's own pool, the one behind `cudaMallocAsync`.
 
 use super::{allocate_aligned, free_later, is_settled, not_live, wrong_size};
-use crate::driver::{self, Attribute, CaptureStatus, Device, ExportKind, NativePool, Stream, life};
+use crate::driver::{
+    self, Attribute, CaptureStatus, Device, ExportKind, NativePool, Relaxed, Stream, life,
+};
 use crate::error::{Error, Result};
 use crate::order::{Bound, Capture, Gate, Home, Position, Progress, Standing, Timeline};
 use crate::resource::pool_properties::{PoolProperties, WEIR_UNLIMITED, refuse_if};
-use crate::resource::{Query, Resource, ResourceRef, Traits};
-use crate::size::Layout;
+use crate::resource::{Query, Resource, ResourceRef, Traits, neighbours};
+use crate::size::{Layout, MIB};
 use crate::sync::SpinLock;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+/// The driver grows a pool in steps, so it can find the card full with up to this much left.
+const GROWTH_STEP: usize = 64 * MIB;
 
 #[derive(Clone)]
 struct Block {
@@ -34,6 +39,8 @@ pub struct DriverPool {
     pool: NativePool,
     home: Home,
     export: Option<ExportKind>,
+    /// The driver does not tell that of a borrowed pool.
+    max_size: Option<usize>,
 }
 
 impl DriverPool {
@@ -51,7 +58,8 @@ impl DriverPool {
         let max_size = if properties.max_size == WEIR_UNLIMITED { 0 } else { properties.max_size };
         let pool = NativePool::new(home.device, max_size, properties.export)?;
         pool.set_release_threshold(properties.release_threshold)?;
-        let this = Self { pool, home, export: properties.export };
+        let this =
+            Self { pool, home, export: properties.export, max_size: Some(properties.max_size) };
         if properties.initial_size > 0 {
             let layout = Layout::new(properties.initial_size, 0)?;
             this.deallocate_sync(this.allocate_sync(layout)?, layout)?;
@@ -62,13 +70,14 @@ impl DriverPool {
 
     pub fn borrow(device: Device, handle: usize) -> Result<Self> {
         refuse_if(handle == 0, "the pool handle is null")?;
-        Ok(Self { pool: NativePool::borrow(handle), home: Home::new(device)?, export: None })
+        let (pool, home) = (NativePool::borrow(handle), Home::new(device)?);
+        Ok(Self { pool, home, export: None, max_size: None })
     }
 
     pub fn import(device: Device, kind: ExportKind, shared: [u8; 64]) -> Result<Self> {
         let home = Home::new(device)?;
         let _entered = home.context.enter()?;
-        Ok(Self { pool: NativePool::import(kind, shared)?, home, export: None })
+        Ok(Self { pool: NativePool::import(kind, shared)?, home, export: None, max_size: None })
     }
 
     pub fn handle(&self) -> usize {
@@ -96,6 +105,26 @@ impl DriverPool {
         let _entered = self.home.context.enter()?;
         let base = self.pool.import_block(shared.token)?;
         Ok(self.enter(base, base + shared.offset, shared.bytes, None))
+    }
+
+    /// Whether a refused request was within the pool's own maximum size.
+    fn is_card_full(&self, bytes: usize) -> Result<bool> {
+        let _relaxed = Relaxed::enter()?;
+        Ok(match self.max_size {
+            Some(max_size) => self.pool.used()? + bytes <= max_size,
+            None => self.home.device.free_memory()? < bytes + GROWTH_STEP,
+        })
+    }
+
+    /// Gives the neighbours' idle memory to a request that finds the card full.
+    fn with_room<T>(&self, bytes: usize, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        attempt().or_else(|error| {
+            if !error.is_out_of_memory() || !self.is_card_full(bytes).unwrap_or(false) {
+                return Err(error);
+            }
+            let again = neighbours::retry_with_room(self.home.device, bytes, &attempt);
+            again.ok().flatten().ok_or(error)
+        })
     }
 
     /// Frees a block on Weir's own stream, once the given stream's work or graph is over.
@@ -192,8 +221,9 @@ impl Resource for DriverPool {
         let _entered = self.home.enter()?;
         let born_in = capture_of(&Bound::explicit(stream))?;
         let allocate = |bytes| self.pool.allocate(stream, bytes);
-        let (base, address) =
-            allocate_aligned(layout, allocate, |base| self.pool.free(stream, base))?;
+        let (base, address) = self.with_room(layout.bytes(), || {
+            allocate_aligned(layout, allocate, |base| self.pool.free(stream, base))
+        })?;
         Ok(self.enter(base, address, layout.bytes(), born_in))
     }
 

@@ -1,0 +1,64 @@
+//! The process's pools, as resources that find the card full see them.
+
+use crate::driver::{Device, Relaxed};
+use crate::error::Result;
+use crate::sync::Mutex;
+use std::sync::Weak;
+
+/// Others can take what a neighbour gives back, so a request asks again, but not for ever.
+const MOST_ROUNDS: usize = 8;
+
+pub(crate) trait Neighbour: Send + Sync {
+    /// Gives idle memory of this device back to the driver, `bytes` of it if there is that much,
+    /// and says how much went. It must not use a context fence.
+    fn give_way(&self, device: Device, bytes: usize) -> usize;
+}
+
+/// Oldest first.
+static JOINED: Mutex<Vec<Weak<dyn Neighbour>>> = Mutex::new(Vec::new());
+
+#[allow(dead_code)]
+pub(crate) fn join(neighbour: Weak<dyn Neighbour>) {
+    let mut joined = JOINED.lock();
+    joined.retain(|known| known.strong_count() > 0);
+    joined.push(neighbour);
+}
+
+/// Asks the newest first until `bytes` have been given, and says how many were. The caller may
+/// hold no lock of Weir's.
+pub(crate) fn make_room(device: Device, bytes: usize) -> usize {
+    let (mut left_to_ask, mut given) = (JOINED.lock().clone(), 0);
+    while given < bytes
+        && let Some(next) = left_to_ask.pop()
+    {
+        given += next.upgrade().map_or(0, |neighbour| neighbour.give_way(device, bytes - given));
+    }
+    given
+}
+
+/// Repeats an allocation that found the card full, for as long as neighbours make room for it.
+/// `None` if it still does not fit.
+#[cold]
+pub(super) fn retry_with_room<T>(
+    device: Device,
+    bytes: usize,
+    attempt: impl Fn() -> Result<T>,
+) -> Result<Option<T>> {
+    let _relaxed = Relaxed::enter()?;
+    if bytes > device.total_memory()? {
+        return Ok(None);
+    }
+    for _ in 0..MOST_ROUNDS {
+        let given = make_room(device, bytes);
+        // With nothing given it may fit all the same: another thread may have asked just before.
+        match attempt() {
+            Err(error) if error.is_out_of_memory() && given > 0 => {}
+            Err(error) if error.is_out_of_memory() => break,
+            result => return result.map(Some),
+        }
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests;
