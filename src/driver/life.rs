@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use parking_lot::RwLock;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::time::Duration;
 
 const RUNNING: u8 = 0;
@@ -10,6 +10,7 @@ const EXITING: u8 = 1;
 const FORKED: u8 = 2;
 
 static PHASE: AtomicU8 = AtomicU8::new(RUNNING);
+static STARTED: AtomicBool = AtomicBool::new(false);
 /// Read-locked while a thread of Weir's is in the driver, so that exit can wait for it.
 static BACKGROUND: RwLock<()> = RwLock::new(());
 
@@ -28,6 +29,12 @@ pub(super) fn watch() {
         libc::atexit(on_exit);
         libc::pthread_atfork(None, None, Some(in_child));
     }
+    STARTED.store(true, Ordering::SeqCst);
+}
+
+/// Whether Weir has loaded the driver, so that a child forked now would be refused everything.
+pub(crate) fn has_started() -> bool {
+    STARTED.load(Ordering::SeqCst)
 }
 
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! What the operating system knows of this process: its threads, its clock and its exit.
+//! What the operating system knows of this process: its threads, its clock, its forks and its exit.
 
 use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -12,6 +12,12 @@ pub fn thread_id() -> u32 {
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the handler is a plain function of a library that is never unloaded.
     unsafe { libc::atexit(handler) };
+}
+
+/// The handlers run on the thread that forks: before it, and then in each process.
+pub(crate) fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
+    // SAFETY: the handlers are plain functions of a library that is never unloaded.
+    unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
 }
 
 /// The local time, printed as `HH:MM:SS.ffffff`.

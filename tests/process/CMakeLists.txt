@@ -13,3 +13,5 @@ foreach(test process_exit process_fork process_unload)
   target_include_directories(${test} PRIVATE ../kit/include)
   set_tests_properties(${test} PROPERTIES ENVIRONMENT WEIR_SIM_STRICT_EXIT=1)
 endforeach()
+
+weir_add_test(process_fork_without_cuda host fork_without_cuda.c)
