@@ -23,9 +23,13 @@ namespace detail {
 template <class Handle>
 class pool_calls : public Handle {
  public:
-  pool_statistics statistics() const {
+  // The tag changes with the struct's size, as pool_properties' does.
+  [[gnu::abi_tag("fields16")]] pool_statistics statistics() const {
     return struct_of<pool_statistics>(weir_pool_get_statistics, this->native_handle());
   }
+
+  /// Makes each peak in the statistics its present value.
+  void reset_peaks() const { check(weir_pool_reset_peaks(this->native_handle())); }
 
   /// Gives idle memory back until the pool holds at most `keep_bytes`, and says how much. It can
   /// wait for the GPU.

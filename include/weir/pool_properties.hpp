@@ -1,6 +1,7 @@
 // The settings for a pool.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -27,7 +28,8 @@ enum class export_handle_type : weir_export_handle_type {
 
 /// A field that is not set has the library's default; weir.h describes each by its setter. A wrong
 /// value is refused when a pool is made.
-struct pool_properties {
+// The tag changes with the fields, so that no inline function built for fewer is linked in their place.
+struct [[gnu::abi_tag("fields12")]] pool_properties {
   std::optional<std::size_t> initial_size{};
   std::optional<std::size_t> max_size{};
   std::optional<std::size_t> release_threshold{};
@@ -38,6 +40,8 @@ struct pool_properties {
   std::optional<weir::export_handle_type> export_handle_type{};
   std::optional<bool> eager_fences{};
   std::optional<bool> compact{};
+  std::optional<std::size_t> headroom{};
+  std::optional<std::chrono::nanoseconds> idle_timeout{};
 };
 
 namespace detail {
@@ -62,6 +66,10 @@ inline auto to_c(const pool_properties& properties) {
   set_if(weir_pool_properties_set_export_handle_type, made, properties.export_handle_type);
   set_if(weir_pool_properties_set_eager_fences, made, properties.eager_fences);
   set_if(weir_pool_properties_set_compact, made, properties.compact);
+  set_if(weir_pool_properties_set_headroom, made, properties.headroom);
+  if (const auto& timeout = properties.idle_timeout) {
+    check(weir_pool_properties_set_idle_timeout(made, timeout->count()));
+  }
   return owned;
 }
 

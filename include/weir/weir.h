@@ -41,6 +41,11 @@ typedef struct CUstream_st *weir_stream;
 #define WEIR_VERSION 100
 
 /**
+ * For `weir_stream_register`: no graph capture includes the stream while it is registered.
+ */
+#define WEIR_STREAM_NEVER_CAPTURED 1
+
+/**
  * An owned resource. Clones share it.
  */
 typedef struct weir_any_resource weir_any_resource;
@@ -318,7 +323,7 @@ typedef struct weir_pool_statistics {
   size_t held_bytes;
   size_t peak_held_bytes;
   /**
-   * Freed, but waiting for a graph or for another stream than the one that allocated it.
+   * Freed, but waiting for a graph, or for a stream that does not have the block's page.
    */
   size_t pending_bytes;
   /**
@@ -349,6 +354,18 @@ typedef struct weir_pool_statistics {
    * No page that the pool has made is larger.
    */
   size_t page_size;
+  /**
+   * The most that all streams together, living or dead, may leave freed with no event recorded.
+   */
+  size_t unfenced_budget_bytes;
+  /**
+   * The part of that budget that streams have. A trim takes it back.
+   */
+  size_t unfenced_claimed_bytes;
+  /**
+   * How often a stream has found none of that budget left, so that its next free costs an event.
+   */
+  size_t forced_fences;
 } weir_pool_statistics;
 
 /**
@@ -1218,6 +1235,11 @@ weir_status weir_pool_get_statistics(struct weir_resource_ref pool,
                                      struct weir_pool_statistics *out);
 
 /**
+ * Makes each peak in the statistics its present value.
+ */
+weir_status weir_pool_reset_peaks(struct weir_resource_ref pool);
+
+/**
  * Gives idle memory back until the pool holds at most `keep_bytes`, or has none left that live
  * blocks and graphs do not touch. It gives the bytes released, unless `out` is NULL.
  *
@@ -1364,6 +1386,28 @@ weir_status weir_pool_properties_set_compact(struct weir_pool_properties *proper
 
 weir_status weir_pool_properties_get_compact(const struct weir_pool_properties *properties,
                                              bool *out);
+
+/**
+ * The bytes that the pool tries to leave free on the card for other users. It moves idle pages
+ * before it takes them, takes them only for live blocks, and gives them back once they have been
+ * idle for a moment. Default: 512 MiB. It has no effect on host memory or a driver pool.
+ */
+weir_status weir_pool_properties_set_headroom(struct weir_pool_properties *properties,
+                                              size_t bytes);
+
+weir_status weir_pool_properties_get_headroom(const struct weir_pool_properties *properties,
+                                              size_t *out);
+
+/**
+ * A page goes back once it has been idle for between one and two times this long, unless that would
+ * take the pool below its initial size or release threshold. Default: -1; a negative time is never.
+ * A driver pool refuses it.
+ */
+weir_status weir_pool_properties_set_idle_timeout(struct weir_pool_properties *properties,
+                                                  int64_t timeout_ns);
+
+weir_status weir_pool_properties_get_idle_timeout(const struct weir_pool_properties *properties,
+                                                  int64_t *out);
 
 /**
  * Whether the resource has the property: a `WEIR_PROPERTY_` name or a user's. False for bad arguments.
@@ -1738,6 +1782,24 @@ weir_status weir_memory_scope_pop(struct weir_resource_ref resource,
                                   struct weir_memory_record *out);
 
 /**
+ * Promises that `stream` lives until it is unregistered, so that Weir need not ask the driver for
+ * its id in each call. `flags` is 0 or `WEIR_STREAM_NEVER_CAPTURED`, which saves the other driver
+ * call too. Breaking either promise can corrupt memory.
+ *
+ * Registrations are counted, for the whole process. Once one lacks the flag, the stream is checked
+ * for captures until the last has ended. The default handles 0, 1 and 2 are
+ * `WEIR_ERROR_INVALID_ARGUMENT`, and a capturing stream is `WEIR_ERROR_INVALID_STATE`.
+ */
+weir_status weir_stream_register(weir_stream stream, uint32_t flags);
+
+/**
+ * Ends one registration. The last also records an event on the stream for each pool in which it has
+ * unfenced frees, so that destroying it leaves nothing out of reach; a capturing stream gets none.
+ * It does not block, and fails only for a stream that is not registered.
+ */
+weir_status weir_stream_unregister(weir_stream stream);
+
+/**
  * Frees, unchanged, a string that Weir gave through a `char **`.
  */
 void weir_string_free(char *text);
@@ -1836,6 +1898,16 @@ static inline weir_status weir_spillable_into_buffer_ptds(struct weir_spillable 
   return weir_spillable_into_buffer(spillable, weir_per_thread(stream), out);
 }
 #define weir_spillable_into_buffer weir_spillable_into_buffer_ptds
+
+static inline weir_status weir_stream_register_ptds(weir_stream stream, uint32_t flags) {
+  return weir_stream_register(weir_per_thread(stream), flags);
+}
+#define weir_stream_register weir_stream_register_ptds
+
+static inline weir_status weir_stream_unregister_ptds(weir_stream stream) {
+  return weir_stream_unregister(weir_per_thread(stream));
+}
+#define weir_stream_unregister weir_stream_unregister_ptds
 
 #endif
 

@@ -10,6 +10,7 @@
 #include <weir/device_scalar.hpp>
 #include <weir/observers.hpp>
 #include <weir/pool.hpp>
+#include <weir/registered_stream.hpp>
 #include <weir/resource_ref.hpp>
 #include <weir/resources.hpp>
 #include <weir/scratch_pool.hpp>

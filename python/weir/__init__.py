@@ -67,6 +67,7 @@ from weir.sources import (
 )
 from weir.spill import AcquiredMemory, SpillableBuffer, SpillManager
 from weir.statistics import MemoryRecord, Statistics
+from weir.streams import registered_stream
 
 if TYPE_CHECKING:
     from weir import cupy as cupy
@@ -141,6 +142,7 @@ __all__ = [
     "is_pinned_memory_resources_supported",
     "library_version",
     "open_ipc_handle",
+    "registered_stream",
     "set_current_resource",
     "using_resource",
 ]

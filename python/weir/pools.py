@@ -1,5 +1,6 @@
-"""Pools. A size of None is no bound."""
+"""Pools. A size of None is no bound, except that `headroom` then has its default."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -25,6 +26,14 @@ def pool_properties(**settings: int | None) -> Handle:
     return properties
 
 
+def _nanoseconds(seconds: float | None) -> int | None:
+    if seconds is None or seconds == math.inf:
+        return None
+    if not seconds >= 0:
+        raise ValueError(f"idle_timeout must be a number of seconds from 0 up, not {seconds}")
+    return round(seconds * 1e9)
+
+
 @dataclass(frozen=True)
 class PoolStatistics:
     """A pool at one moment, in bytes."""
@@ -36,7 +45,7 @@ class PoolStatistics:
     """Taken from the card or the upstream."""
     peak_held_bytes: int
     pending_bytes: int
-    """Freed, but waiting for a graph or for another stream than the one that allocated it."""
+    """Freed, but waiting for a graph or for a stream that does not have the block's page."""
     peak_pending_bytes: int
     cached_bytes: int
     """Free, for one stream at once and for the others in stream order."""
@@ -47,6 +56,12 @@ class PoolStatistics:
     reserved_address_bytes: int
     max_size: int | None
     page_size: int
+    unfenced_budget_bytes: int = 0
+    """The most that all streams together may leave freed with no event recorded."""
+    unfenced_claimed_bytes: int = 0
+    """The part of that budget that streams have. A trim takes it back."""
+    forced_fences: int = 0
+    """How often a stream has found none of that budget left, so that a free cost an event."""
 
 
 class Pool(Resource):
@@ -55,6 +70,10 @@ class Pool(Resource):
     def statistics(self) -> PoolStatistics:
         counters = abi.pool_get_statistics(self._ref)
         return replace(record(PoolStatistics, counters), max_size=bound(counters.max_size))
+
+    def reset_peaks(self) -> None:
+        """Makes each peak in the statistics its present value."""
+        abi.pool_reset_peaks(self._ref)
 
     def snapshot(self) -> str:
         """The statistics, pages and blocks as JSON, which `weir report` reads."""
@@ -107,6 +126,8 @@ class DevicePool(Pool):
         backing: Literal["auto", "mapped", "slabs"] = "auto",
         compact: bool = False,
         eager_fences: bool = False,
+        headroom: int | None = None,
+        idle_timeout: float | None = None,
     ) -> None:
         if backing not in _BACKINGS:
             raise InvalidArgumentError(f"backing must be one of {[*_BACKINGS]}, not {backing!r}")
@@ -119,6 +140,8 @@ class DevicePool(Pool):
             backing=_BACKINGS[backing],
             compact=compact,
             eager_fences=eager_fences,
+            headroom=headroom,
+            idle_timeout=_nanoseconds(idle_timeout),
         )
         self._own(abi.device_pool_create(properties))
 
@@ -133,12 +156,14 @@ class PinnedPool(Pool):
         max_size: int | None = None,
         release_threshold: int | None = None,
         numa_node: int | None = None,
+        idle_timeout: float | None = None,
     ) -> None:
         properties = pool_properties(
             initial_size=initial_size,
             max_size=max_size,
             release_threshold=release_threshold,
             numa_node=numa_node,
+            idle_timeout=_nanoseconds(idle_timeout),
         )
         self._own(abi.pinned_pool_create(properties))
 
@@ -154,12 +179,16 @@ class SlabPool(Pool):
         max_size: int | None = None,
         release_threshold: int | None = None,
         eager_fences: bool = False,
+        headroom: int | None = None,
+        idle_timeout: float | None = None,
     ) -> None:
         properties = pool_properties(
             initial_size=initial_size,
             max_size=max_size,
             release_threshold=release_threshold,
             eager_fences=eager_fences,
+            headroom=headroom,
+            idle_timeout=_nanoseconds(idle_timeout),
         )
         self._own(abi.slab_pool_create(ref_of(upstream, "upstream"), properties))
 

@@ -5,7 +5,7 @@ use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-/// A fixed-size array. From half a huge page up it lies on huge pages, and fills them.
+/// A fixed-size array. From half a huge page up it starts on one, and those that it fills are huge.
 pub struct Table<T> {
     items: NonNull<[T]>,
     layout: Layout,
@@ -15,23 +15,24 @@ pub struct Table<T> {
 unsafe impl<T: Send> Send for Table<T> {}
 
 impl<T: Copy> Table<T> {
-    /// At least `count` copies of `value`.
+    /// `count` copies of `value`.
     pub fn new(count: usize, value: T) -> Self {
         let mut layout = Layout::array::<T>(count).expect("a table fits the address space");
         assert!(layout.size() > 0);
         if layout.size() >= HUGE_PAGE / 2 {
-            layout = layout.align_to(HUGE_PAGE).expect("as above").pad_to_align();
+            layout = layout.align_to(HUGE_PAGE).expect("as above");
         }
         // SAFETY: the size is not zero.
         let first =
             NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout));
         if layout.align() == HUGE_PAGE {
+            let whole = layout.size() / HUGE_PAGE * HUGE_PAGE;
             // SAFETY: the pages are this table's, and hold nothing yet. The heap may have had
             // small pages here, which would stay.
-            unsafe { libc::madvise(first.as_ptr().cast(), layout.size(), libc::MADV_DONTNEED) };
-            advise_huge_pages(first.addr().get(), layout.size());
+            unsafe { libc::madvise(first.as_ptr().cast(), whole, libc::MADV_DONTNEED) };
+            advise_huge_pages(first.addr().get(), whole);
         }
-        let (first, count) = (first.cast::<T>(), layout.size() / size_of::<T>());
+        let first = first.cast::<T>();
         // SAFETY: the allocation is aligned for `T` and has room for this many.
         (0..count).for_each(|index| unsafe { first.add(index).write(value) });
         Self { items: NonNull::slice_from_raw_parts(first, count), layout }

@@ -24,6 +24,7 @@ mod scratch;
 mod source;
 mod spill;
 mod statistics;
+mod stream;
 mod text;
 
 pub use crate::budget::{
@@ -59,4 +60,5 @@ pub use scratch::*;
 pub use source::*;
 pub use spill::*;
 pub use statistics::*;
+pub use stream::*;
 pub use text::*;

@@ -66,6 +66,12 @@ pub unsafe extern "C" fn weir_pool_get_statistics(
     fill(out, || pool.find::<Pool>(POOL)?.usage())
 }
 
+/// Makes each peak in the statistics its present value.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_reset_peaks(pool: RawRef) -> Status {
+    guard(|| pool.find::<Pool>(POOL).map(Pool::reset_peaks))
+}
+
 /// Gives idle memory back until the pool holds at most `keep_bytes`, or has none left that live
 /// blocks and graphs do not touch. It gives the bytes released, unless `out` is NULL.
 ///

@@ -7,6 +7,7 @@ use crate::resource::pool_properties::{
     checked_max_size, checked_ordinal, checked_page_size, export_from,
 };
 use std::ffi::c_int;
+use std::time::Duration;
 
 pub(super) fn or_default(properties: *const PoolProperties) -> PoolProperties {
     borrow(properties, "properties").cloned().unwrap_or_default()
@@ -211,4 +212,45 @@ pub unsafe extern "C" fn weir_pool_properties_get_compact(
     out: *mut bool,
 ) -> Status {
     answer(out, || Ok(or_default(properties).compact))
+}
+
+/// The bytes that the pool tries to leave free on the card for other users. It moves idle pages
+/// before it takes them, takes them only for live blocks, and gives them back once they have been
+/// idle for a moment. Default: 512 MiB. It has no effect on host memory or a driver pool.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_properties_set_headroom(
+    properties: *mut PoolProperties,
+    bytes: usize,
+) -> Status {
+    set(properties, |properties| &mut properties.headroom, || Ok(bytes))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_properties_get_headroom(
+    properties: *const PoolProperties,
+    out: *mut usize,
+) -> Status {
+    answer(out, || Ok(or_default(properties).headroom))
+}
+
+/// A page goes back once it has been idle for between one and two times this long, unless that would
+/// take the pool below its initial size or release threshold. Default: -1; a negative time is never.
+/// A driver pool refuses it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_properties_set_idle_timeout(
+    properties: *mut PoolProperties,
+    timeout_ns: i64,
+) -> Status {
+    let timeout = u64::try_from(timeout_ns).ok().map(Duration::from_nanos);
+    set(properties, |properties| &mut properties.idle_timeout, || Ok(timeout))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_properties_get_idle_timeout(
+    properties: *const PoolProperties,
+    out: *mut i64,
+) -> Status {
+    answer(out, || {
+        Ok(or_default(properties).idle_timeout.map_or(-1, |time| time.as_nanos() as i64))
+    })
 }

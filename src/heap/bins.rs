@@ -119,8 +119,23 @@ impl Bins {
 
     /// Every block in the bin of `size` and above.
     pub fn from<'a>(&'a self, nodes: &'a Nodes, size: usize) -> impl Iterator<Item = NodeId> + 'a {
-        let next = |&id: &NodeId| Some(nodes[id].next).filter(|&next| next != NodeId::NONE);
         let bins = successors(self.first_from(bin_of(size)), |&bin| self.first_from(bin + 1));
-        bins.flat_map(move |bin| successors(Some(self.heads[bin]), next))
+        bins.flat_map(move |bin| self.list(nodes, bin))
+    }
+
+    /// The same from the top down.
+    pub fn down_to<'a>(&'a self, nodes: &'a Nodes, size: usize) -> impl Iterator<Item = NodeId> {
+        let bits = |word: u64| {
+            let highest = |word: u64| word.checked_ilog2().map(|bit| (bit, word ^ 1 << bit));
+            successors(highest(word), move |&(_, rest)| highest(rest)).map(|(bit, _)| bit as usize)
+        };
+        let in_word = move |word| bits(self.words[word]).map(move |bit| word * 64 + bit);
+        let bins = bits(self.summary).flat_map(in_word).take_while(move |&bin| bin >= bin_of(size));
+        bins.flat_map(move |bin| self.list(nodes, bin))
+    }
+
+    fn list<'a>(&self, nodes: &'a Nodes, bin: usize) -> impl Iterator<Item = NodeId> + use<'a> {
+        let next = |&id: &NodeId| Some(nodes[id].next).filter(|&next| next != NodeId::NONE);
+        successors(Some(self.heads[bin]), next)
     }
 }

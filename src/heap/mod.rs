@@ -4,6 +4,7 @@
 //! freeing take constant time. Small and large blocks lie in different spans.
 
 mod bins;
+mod blocks;
 mod live;
 mod node;
 mod recent;
@@ -12,12 +13,14 @@ mod spans;
 #[cfg(test)]
 mod tests;
 
+pub use blocks::{Live, Mark};
 pub use live::warm;
 pub use node::{NodeId, Zone};
 pub use space::{Edges, Site, Space};
 
 use crate::size::{DEFAULT_ALIGNMENT, Layout};
 use bins::Bins;
+use blocks::may_round;
 use live::LiveTable;
 use node::{Node, Nodes, State};
 use recent::Recent;
@@ -47,6 +50,8 @@ pub struct Heap {
     nodes: Nodes,
     live: LiveTable,
     spanned: [usize; 2],
+    /// The bytes of each zone that are not free.
+    taken: [usize; 2],
     /// The end of the span of large blocks that grew last. The free block before it is used last,
     /// since only that one can be extended.
     frontier: NodeId,
@@ -55,29 +60,11 @@ pub struct Heap {
     spans: BTreeMap<usize, Span>,
 }
 
-/// A live block.
-#[derive(Clone, Copy)]
-pub struct Live {
-    pub node: NodeId,
-    /// As requested, not rounded.
-    pub bytes: usize,
-    pub marked: bool,
-}
-
 impl Heap {
     /// Places a block, close to best fit. It can miss a fit that [`Self::allocate_anywhere`] finds.
     #[inline(always)]
     pub fn allocate(&mut self, layout: Layout) -> Option<usize> {
-        let size = footprint(layout.bytes());
-        if let Some(node) = self.take_recent(size, layout.alignment()) {
-            let record = &mut self.nodes[node];
-            record.set_live(layout.bytes());
-            return Some(record.address);
-        }
-        if layout.alignment() > UNIT {
-            return self.allocate_aligned(layout);
-        }
-        self.allocate_from_bins(layout.bytes())
+        self.take_kept(layout).or_else(|| self.allocate_from_bins(layout))
     }
 
     /// A free block that is close to the best fit.
@@ -92,34 +79,30 @@ impl Heap {
     }
 
     #[inline(never)]
-    fn allocate_from_bins(&mut self, bytes: usize) -> Option<usize> {
-        let size = footprint(bytes);
-        let node = self.choose(Zone::of(size), size)?;
-        Some(self.take_front(node, bytes))
-    }
-
-    #[inline(never)]
-    fn allocate_aligned(&mut self, layout: Layout) -> Option<usize> {
+    fn allocate_from_bins(&mut self, layout: Layout) -> Option<usize> {
         let size = footprint(layout.bytes());
+        let rounded = self.recent.round(size);
         let place = |room| {
             let node = self.choose(Zone::of(size), room)?;
-            Some((node, fit(&self.range(node), layout)?))
+            let (range, start) = (self.range(node), fit(&self.range(node), layout)?);
+            let rounds = (start + rounded <= range.end) & may_round(start, size, rounded);
+            Some((node, start..start + if rounds { rounded } else { size }))
         };
-        let (node, address) = place(size).or_else(|| place(size + layout.alignment() - UNIT))?;
-        Some(if address == self.nodes[node].address {
-            self.take_front(node, layout.bytes())
-        } else {
-            self.take(node, address, layout.bytes())
-        })
+        let padding = layout.alignment().saturating_sub(UNIT);
+        let (node, block) =
+            place(rounded).or_else(|| place(Some(rounded + padding).filter(|_| padding > 0)?))?;
+        let held = match block.start == self.nodes[node].address {
+            true => self.hold_front(node, block.len()),
+            false => self.hold(node, block),
+        };
+        Some(self.make_live(held, layout.bytes()))
     }
 
-    /// Places a block if any free block of the zone can hold it.
-    pub fn allocate_anywhere(&mut self, zone: Zone, layout: Layout) -> Option<usize> {
-        if zone == Zone::Small {
-            self.flush_recent();
-        }
+    /// Places a block if one of the first `tries` free blocks of about its size or more can hold it.
+    pub fn allocate_anywhere(&mut self, zone: Zone, layout: Layout, tries: usize) -> Option<usize> {
         let fits = |node| Some((node, fit(&self.range(node), layout)?));
-        let (node, address) = self.free_blocks(zone, footprint(layout.bytes())).find_map(fits)?;
+        let candidates = self.bins[zone as usize].from(&self.nodes, footprint(layout.bytes()));
+        let (node, address) = candidates.take(tries).find_map(fits)?;
         Some(self.take(node, address, layout.bytes()))
     }
 
@@ -130,60 +113,24 @@ impl Heap {
     }
 
     #[inline(always)]
-    fn take_front(&mut self, node: NodeId, bytes: usize) -> usize {
-        let (size, free) = (footprint(bytes), self.nodes[node]);
-        let bins = &mut self.bins[free.zone() as usize];
+    fn hold_front(&mut self, node: NodeId, size: usize) -> NodeId {
+        let free = self.nodes[node];
+        let (bins, mut held) = (&mut self.bins[free.zone() as usize], node);
         if free.size == size {
             bins.remove(&mut self.nodes, node);
-            return self.make_live(node, bytes);
+        } else {
+            // The remainder keeps the node, and often its place in its bin.
+            bins.resize(&mut self.nodes, node, free.address + size, free.size - size);
+            held = self.nodes.insert_between(free.before, node, Node { size, ..free });
         }
-        // The remainder keeps the node, and often its place in its bin.
-        bins.resize(&mut self.nodes, node, free.address + size, free.size - size);
-        let block = self.nodes.insert_between(free.before, node, Node { size, ..free });
-        self.make_live(block, bytes)
-    }
-
-    #[inline(always)]
-    fn make_live(&mut self, node: NodeId, bytes: usize) -> usize {
-        self.nodes[node].set_live(bytes);
-        self.live.insert(&mut self.nodes, node);
-        self.nodes[node].address
-    }
-
-    pub fn live(&self, address: usize) -> Option<Live> {
-        let node = self.live.find(&self.nodes, address)?;
-        Some(Live { node, bytes: self.nodes[node].bytes(), marked: self.nodes[node].is_marked() })
-    }
-
-    pub fn live_blocks(&self) -> impl Iterator<Item = NodeId> {
-        self.live.iter(&self.nodes)
-    }
-
-    pub fn live_count(&self) -> usize {
-        self.live.len() - self.recent.len()
+        self.nodes[held].set_taken();
+        self.taken[free.zone() as usize] += size;
+        held
     }
 
     /// See [`warm`].
     pub fn warming_hint(&self) -> usize {
         self.live.warming_hint()
-    }
-
-    /// Keeps [`Self::plain`] from finding a live block.
-    pub fn mark(&mut self, node: NodeId) {
-        self.nodes[node].mark();
-    }
-
-    /// The live block at this address, if it has this size and is not marked.
-    #[inline(always)]
-    pub fn plain(&self, address: usize, bytes: usize) -> Option<NodeId> {
-        let is_plain = |node: &Node| node.bytes() == bytes && !node.is_marked();
-        self.live.find(&self.nodes, address).filter(|&node| is_plain(&self.nodes[node]))
-    }
-
-    /// Makes a live block held.
-    #[inline(always)]
-    pub fn retire(&mut self, node: NodeId) {
-        self.live.remove(&mut self.nodes, node);
     }
 
     /// Makes a held block free and joins it to its free neighbours. The result's stamp is the
@@ -195,6 +142,7 @@ impl Heap {
         let (mut range, mut stamp) = (block.range(), stamp.max(block.stamp()));
         let bins = &mut self.bins[block.zone() as usize];
         let mut keeper = node;
+        self.taken[block.zone() as usize] -= block.size;
         if after.state() == State::Free {
             (range.end, stamp, keeper) = (after.range().end, stamp.max(after.stamp()), block.after);
         }
@@ -235,7 +183,8 @@ impl Heap {
             let rest = self.nodes.split(held, part.end);
             self.bins[zone].insert(&mut self.nodes, rest);
         }
-        self.nodes[held].set_state(State::Held);
+        self.nodes[held].set_taken();
+        self.taken[zone] += part.len();
         held
     }
 
@@ -276,12 +225,53 @@ impl Heap {
             .filter(move |&node| self.nodes[node].size >= size)
     }
 
+    /// The free blocks of at least about `size` bytes, larger ones first.
+    pub fn largest_free_blocks(&self, zone: Zone, size: usize) -> impl Iterator<Item = NodeId> {
+        self.bins[zone as usize].down_to(&self.nodes, size)
+    }
+
+    pub fn free_bytes(&self, zone: Zone) -> usize {
+        self.spanned[zone as usize] - self.taken[zone as usize]
+    }
+
+    /// Panics unless the spans, the bins and the table agree. Gives the bytes that are held, and the
+    /// footprints of the live blocks.
+    pub fn check(&self) -> (usize, usize) {
+        let (mut free, mut entries, mut held, mut live) = ([0; 2], 0, 0, 0);
+        for (&start, span) in &self.spans {
+            let (mut end, mut follows_free) = (span.end, false);
+            for (id, node) in self.blocks_of(*span).map(|id| (id, &self.nodes[id])) {
+                let is_free = node.state() == State::Free;
+                assert!(node.range().end == end && node.size > 0 && node.zone() == span.zone);
+                assert!(!(is_free && follows_free), "free neighbours were not joined");
+                (end, follows_free) = (node.address, is_free);
+                match self.live.get(node.address) {
+                    Some(entry) => {
+                        assert!(entry.node == id && !is_free, "a live block is also free");
+                        entries += 1;
+                        live += self.live(node.address).map_or(0, |live| footprint(live.bytes));
+                    }
+                    None if is_free => free[span.zone as usize] += node.size,
+                    None => held += node.size,
+                }
+            }
+            assert_eq!(end, start);
+        }
+        for zone in Zone::BOTH {
+            let binned: usize = self.free_blocks(zone, UNIT).map(|id| self.nodes[id].size).sum();
+            assert!(binned == free[zone as usize] && binned == self.free_bytes(zone));
+        }
+        assert_eq!(entries, self.live.len());
+        (held, live)
+    }
+
     #[inline(always)]
     pub fn range(&self, node: NodeId) -> Range<usize> {
         self.nodes[node].range()
     }
 
     /// The highest stamp with which any part of the block was released.
+    #[inline(always)]
     pub fn stamp(&self, node: NodeId) -> u64 {
         self.nodes[node].stamp()
     }

@@ -1,6 +1,5 @@
 //! The 40-byte record of one block, and the store that keeps records in address order.
 
-use super::{UNIT, footprint};
 use crate::driver::table::Table;
 use crate::size::MIB;
 use std::ops::{Index, IndexMut, Range};
@@ -33,19 +32,13 @@ pub enum State {
     /// An empty block at either end of a span, so that every real block has two neighbours.
     Edge = 0,
     Free = 1,
-    Live = 2,
-    /// Neither live nor available.
-    Held = 3,
+    /// Live, kept whole, or held for the heap's owner.
+    Taken = 2,
 }
 
 const STATE: u64 = 0b11;
 const LARGE: u64 = 1 << 2;
-const MARKED: u64 = 1 << 3;
-/// Eight bits: how far a live block's size was rounded up.
-const SLACK_SHIFT: u32 = 4;
-const SLACK: u64 = (UNIT as u64 - 1) << SLACK_SHIFT;
-/// 52 bits, which last 14 years at ten million fences a second.
-const STAMP_SHIFT: u32 = 12;
+const STAMP_SHIFT: u32 = 3;
 
 #[derive(Clone, Copy, Default)]
 pub struct Node {
@@ -55,8 +48,7 @@ pub struct Node {
     /// The neighbours by address.
     pub before: NodeId,
     pub after: NodeId,
-    /// The neighbours in a free block's bin. `next` also chains live blocks and unused records, and
-    /// `previous` those kept whole.
+    /// The neighbours in a free block's bin, or a live block's name. `next` also chains unused records.
     pub previous: NodeId,
     pub next: NodeId,
 }
@@ -77,8 +69,7 @@ impl Node {
         match self.bits & STATE {
             0 => State::Edge,
             1 => State::Free,
-            2 => State::Live,
-            _ => State::Held,
+            _ => State::Taken,
         }
     }
 
@@ -93,28 +84,18 @@ impl Node {
     }
 
     #[inline(always)]
-    pub fn bytes(&self) -> usize {
-        self.size - ((self.bits & SLACK) >> SLACK_SHIFT) as usize
+    pub fn name(&self) -> usize {
+        (self.previous.0 as usize) << u32::BITS | self.next.0 as usize
     }
 
     #[inline(always)]
-    pub fn is_marked(&self) -> bool {
-        self.bits & MARKED != 0
-    }
-
-    pub fn mark(&mut self) {
-        self.bits |= MARKED;
+    pub fn set_name(&mut self, name: usize) {
+        (self.previous, self.next) = (NodeId((name >> u32::BITS) as u32), NodeId(name as u32));
     }
 
     #[inline(always)]
-    pub fn set_state(&mut self, state: State) {
-        self.bits = self.bits & !(STATE | MARKED | SLACK) | state as u64;
-    }
-
-    #[inline(always)]
-    pub fn set_live(&mut self, bytes: usize) {
-        self.set_state(State::Live);
-        self.bits |= ((footprint(bytes) - bytes) as u64) << SLACK_SHIFT;
+    pub fn set_taken(&mut self) {
+        self.bits = self.bits & !STATE | State::Taken as u64;
     }
 
     #[inline(always)]
@@ -122,6 +103,7 @@ impl Node {
         self.bits = self.bits & LARGE | stamp << STAMP_SHIFT | State::Free as u64;
     }
 
+    #[inline(always)]
     pub fn set_stamp(&mut self, stamp: u64) {
         self.bits = self.bits & ((1 << STAMP_SHIFT) - 1) | stamp << STAMP_SHIFT;
     }

@@ -1,53 +1,85 @@
-//! Freed small blocks kept whole, by exact size.
+//! Freed small blocks kept whole, by size.
 //!
-//! Reusing one touches no neighbour and no bin, which in a large heap saves most of the cache
-//! misses. They are held blocks, still in the table of live ones, until [`Heap::flush_recent`] makes
-//! them free.
+//! Reusing one touches no node and no bin, which in a large heap saves most of the cache misses.
+//! A heap with very many blocks also rounds sizes up to classes, so that a few kept blocks serve
+//! most requests.
 
-use super::node::{NodeId, State, Zone};
-use super::{Heap, UNIT};
-use crate::size::KIB;
+use super::UNIT;
+use crate::size::{KIB, MIB};
 
-/// Each size below this many units has a stack of its own.
-const SIZES: usize = 1024;
-const MOST_BLOCKS: usize = 32;
+/// Each size up to this has a stack of its own.
+const OWN_SIZES: usize = 32 * KIB;
 /// Such a stack keeps this many bytes, or this share of the small zone if that is more.
 const LEAST_BYTES: usize = 32 * KIB;
 const SHARE_OF_ZONE: usize = 4096;
+const MOST_BLOCKS: usize = 32;
+/// A larger size gets the stack of its class once it has been freed twice running there. Sizes that
+/// a program repeats are kept, and random ones are not.
+const MOST_REPEATED_BLOCKS: usize = 4;
 
-/// A small size too large for that gets one of these shared stacks, once it has been freed twice
-/// running there. Sizes that a program repeats are kept, and random ones are not.
-const SHARED: usize = 32;
-const MOST_SHARED_BLOCKS: u32 = 4;
+/// With this many blocks a heap is crowded: its nodes no longer fit the processor's caches.
+const CROWD: usize = 8192;
+const CROWDED_SHARE_OF_ZONE: usize = 512;
+const CROWDED_MOST_BLOCKS: usize = 64;
+
+/// Each power of two has 16 classes, so rounding adds 2% on average.
+const CLASS_BITS: u32 = 4;
+const OWN_STACKS: usize = OWN_SIZES / UNIT;
+const STACKS: usize = 256;
+
+#[inline(always)]
+fn class_shift(size: usize) -> u32 {
+    ((size - 1) | UNIT << CLASS_BITS).ilog2() - CLASS_BITS
+}
+
+/// The largest size of a size's class.
+#[inline(always)]
+pub fn class_size(size: usize) -> usize {
+    ((size - 1) | ((1 << class_shift(size)) - 1)) + 1
+}
+
+/// Sizes are random, so this is arithmetic and not a branch.
+#[inline(always)]
+fn stack_of(size: usize) -> usize {
+    let shift = class_shift(size);
+    let octave = shift.wrapping_sub(OWN_SIZES.ilog2() - CLASS_BITS + 1) as usize;
+    let by_class = (OWN_STACKS + ((size - 1) >> shift)).wrapping_add(octave << CLASS_BITS);
+    std::hint::select_unpredictable(size <= OWN_SIZES, (size - 1) / UNIT, by_class) % STACKS
+}
 
 #[derive(Clone, Copy, Default)]
 struct Stack {
-    top: NodeId,
+    top: u32,
+    size: u32,
     count: u32,
+    /// The most blocks that it takes.
+    depth: u32,
+}
+
+/// One kept block, or a spare.
+#[derive(Clone, Copy)]
+struct Link {
+    address: usize,
+    next: u32,
 }
 
 #[repr(C)]
 pub struct Recent {
     count: usize,
-    /// The sizes below this have stacks of their own.
-    own_below: usize,
-    most_bytes: usize,
-    /// The size that each shared stack is for.
-    shared_sizes: [u32; SHARED],
-    /// The shared stacks, then the others.
-    stacks: [Stack; SHARED + SIZES],
+    /// The highest stamp with which any block has been kept.
+    stamp: u64,
+    crowded: bool,
+    /// The first spare link; past the last if there is none.
+    spare: u32,
+    links: Vec<Link>,
+    zone_bytes: usize,
+    stacks: [Stack; STACKS],
 }
 
 impl Default for Recent {
     fn default() -> Self {
-        let stacks = [Stack::default(); SHARED + SIZES];
-        Self {
-            count: 0,
-            own_below: LEAST_BYTES,
-            most_bytes: LEAST_BYTES,
-            shared_sizes: [0; SHARED],
-            stacks,
-        }
+        let (links, stacks) = (Vec::new(), [Stack::default(); STACKS]);
+        Self { count: 0, stamp: 0, crowded: false, spare: 0, links, zone_bytes: 0, stacks }
     }
 }
 
@@ -56,101 +88,90 @@ impl Recent {
         self.count
     }
 
-    #[inline(always)]
-    fn shared_index(size: usize) -> usize {
-        (((size / UNIT) as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - SHARED.ilog2())) as usize
+    pub fn stamp(&self) -> u64 {
+        self.stamp
     }
 
-    #[inline(always)]
-    fn own_index(size: usize) -> usize {
-        SHARED + size / UNIT % SIZES
+    pub fn is_crowded(&self) -> bool {
+        self.crowded
     }
-}
 
-impl Heap {
-    /// Frees a held block, keeping it whole if there is room.
-    #[inline(always)]
-    pub fn release_or_keep(&mut self, node: NodeId, size: usize) {
-        if self.keep_recent(node, size, 0) {
-            self.live.insert(&mut self.nodes, node);
-        } else {
-            self.release(node, 0);
+    /// Fits the stacks to the heap's present size.
+    pub fn tune(&mut self, zone_bytes: usize, blocks: usize) {
+        (self.zone_bytes, self.crowded) = (zone_bytes, blocks >= CROWD);
+        for index in 0..STACKS {
+            self.stacks[index].depth = self.depth_for(self.stacks[index].size as usize);
         }
     }
 
-    /// Ends a live block's life, and keeps it for the next request of its size. If there is no
-    /// room it gives false, and the block is still live.
+    fn depth_for(&self, size: usize) -> u32 {
+        let (share, most) = match self.crowded {
+            true => (CROWDED_SHARE_OF_ZONE, CROWDED_MOST_BLOCKS),
+            false => (SHARE_OF_ZONE, MOST_BLOCKS),
+        };
+        let least = if size > OWN_SIZES { MOST_REPEATED_BLOCKS } else { 0 };
+        (LEAST_BYTES.max(self.zone_bytes / share) / size.max(1)).clamp(least, most) as u32
+    }
+
+    /// The length that a block of this footprint should have.
     #[inline(always)]
-    pub fn keep_recent(&mut self, node: NodeId, size: usize, stamp: u64) -> bool {
-        let (index, has_room);
-        if size < self.recent.own_below {
-            index = Recent::own_index(size);
-            let count = self.recent.stacks[index].count as usize + 1;
-            has_room = (count <= MOST_BLOCKS) & (count * size <= self.recent.most_bytes);
-        } else if Zone::of(size) == Zone::Small {
-            index = Recent::shared_index(size);
-            if self.recent.shared_sizes[index] as usize != size {
-                self.empty_stack(index);
-                self.recent.shared_sizes[index] = size as u32;
-                return false;
-            }
-            has_room = self.recent.stacks[index].count < MOST_SHARED_BLOCKS;
-        } else {
+    pub fn round(&self, size: usize) -> usize {
+        if self.crowded && size <= MIB { class_size(size) } else { size }
+    }
+
+    /// False if there is no room, or the stack is another size's: see [`Self::claim`].
+    #[inline(always)]
+    pub fn keep(&mut self, address: usize, size: usize, stamp: u64) -> bool {
+        let stack = &mut self.stacks[stack_of(size)];
+        if (stack.size as usize != size) | (stack.count >= stack.depth) {
             return false;
         }
-        if has_room {
-            let (stack, record) = (&mut self.recent.stacks[index], &mut self.nodes[node]);
-            record.set_stamp(stamp.max(record.stamp()));
-            record.set_state(State::Held);
-            record.previous = std::mem::replace(&mut stack.top, node);
-            stack.count += 1;
-            self.recent.count += 1;
-        }
-        has_room
+        let Some(link) = self.links.get_mut(self.spare as usize) else { return false };
+        let spare = std::mem::replace(link, Link { address, next: stack.top }).next;
+        stack.top = std::mem::replace(&mut self.spare, spare);
+        stack.count += 1;
+        self.count += 1;
+        self.stamp = self.stamp.max(stamp);
+        true
     }
 
+    /// Prepares to keep the next block of a size that [`Self::keep`] refused. If that would displace
+    /// kept blocks, it gives their size instead.
     #[inline(always)]
-    pub(super) fn take_recent(&mut self, size: usize, alignment: usize) -> Option<NodeId> {
-        let mut index = Recent::own_index(size);
-        if size >= self.recent.own_below {
-            index = Recent::shared_index(size);
-            if self.recent.shared_sizes[index] as usize != size {
-                return None;
-            }
+    pub fn claim(&mut self, size: usize) -> Option<usize> {
+        if self.spare as usize == self.links.len() {
+            let next = self.spare + 1..self.spare + 9;
+            self.links.extend(next.map(|next| Link { address: 0, next }));
         }
-        let top = self.recent.stacks[index].top;
-        if alignment > UNIT && self.nodes[top].address & (alignment - 1) != 0 {
+        let (index, odd) = (stack_of(size), size > OWN_SIZES && self.round(size) != size);
+        let stack = self.stacks[index];
+        if size > MIB || stack.size as usize == size || odd {
             return None;
         }
-        self.pop(index)
+        if stack.count == 0 {
+            self.stacks[index] = Stack { size: size as u32, depth: self.depth_for(size), ..stack };
+        }
+        (stack.count > 0).then_some(stack.size as usize)
     }
 
+    /// The last block kept of this size, if `suits` its address.
     #[inline(always)]
-    fn pop(&mut self, index: usize) -> Option<NodeId> {
-        let stack = Some(&mut self.recent.stacks[index]).filter(|stack| stack.count > 0)?;
-        let node = stack.top;
-        stack.top = self.nodes[node].previous;
+    pub fn take(&mut self, size: usize, suits: impl FnOnce(usize) -> bool) -> Option<usize> {
+        let stack = &mut self.stacks[stack_of(size)];
+        if (stack.size as usize != size) | (stack.count == 0) {
+            return None;
+        }
+        let link = Some(&mut self.links[stack.top as usize]).filter(|link| suits(link.address))?;
+        let next = std::mem::replace(&mut link.next, self.spare);
+        self.spare = std::mem::replace(&mut stack.top, next);
         stack.count -= 1;
-        self.recent.count -= 1;
-        Some(node)
+        self.count -= 1;
+        Some(link.address)
     }
 
-    #[inline(always)]
-    fn empty_stack(&mut self, index: usize) {
-        while let Some(node) = self.pop(index) {
-            self.retire(node);
-            self.release(node, 0);
-        }
-    }
-
-    /// Also fits the stacks to the zone's present size.
-    pub fn flush_recent(&mut self) {
-        let mut index = 0;
-        while self.recent.count > 0 {
-            self.empty_stack(index);
-            index += 1;
-        }
-        self.recent.most_bytes = LEAST_BYTES.max(self.spanned(Zone::Small) / SHARE_OF_ZONE);
-        self.recent.own_below = self.recent.most_bytes.min(SIZES * UNIT);
+    /// The sizes of which blocks are kept.
+    pub fn sizes(&self) -> Vec<usize> {
+        let in_use = self.stacks.iter().filter(|stack| stack.count > 0);
+        in_use.map(|stack| stack.size as usize).collect()
     }
 }

@@ -2,8 +2,11 @@
 
 use super::{UNIT, footprint};
 use crate::size::{Layout, MAX_ALIGNMENT};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+
+/// Of more gaps than twice this, a site is chosen among this many tight ones and this many wide ones.
+const CANDIDATES: usize = 24;
 
 /// The free bytes that adjoin a gap, on each side where the heap has a span.
 #[derive(Clone, Copy, Default)]
@@ -39,20 +42,33 @@ impl Site {
 pub struct Space {
     /// Each gap's end and segment, by its start.
     gaps: BTreeMap<usize, (usize, usize)>,
+    /// Each gap's length and start.
+    by_length: BTreeSet<(usize, usize)>,
 }
 
 impl Space {
+    fn insert(&mut self, gap: Range<usize>, segment: usize) {
+        self.gaps.insert(gap.start, (gap.end, segment));
+        self.by_length.insert((gap.len(), gap.start));
+    }
+
+    fn remove(&mut self, gap: Range<usize>) {
+        self.gaps.remove(&gap.start);
+        self.by_length.remove(&(gap.len(), gap.start));
+    }
+
     pub fn give(&mut self, mut range: Range<usize>, segment: usize) {
         if let Some((&start, &lower)) = self.gaps.range(..range.start).next_back()
             && lower == (range.start, segment)
         {
+            self.remove(start..range.start);
             range.start = start;
         }
         if let Some(&(end, _)) = self.gaps.get(&range.end).filter(|upper| upper.1 == segment) {
-            self.gaps.remove(&range.end);
+            self.remove(range.end..end);
             range.end = end;
         }
-        self.gaps.insert(range.start, (range.end, segment));
+        self.insert(range, segment);
     }
 
     /// The range must lie in one gap.
@@ -60,12 +76,19 @@ impl Space {
         let (&start, &(end, segment)) =
             self.gaps.range(..=range.start).next_back().expect("the range lies in a gap");
         assert!(range.end <= end);
-        self.gaps.remove(&start);
+        self.remove(start..end);
         for rest in [start..range.start, range.end..end] {
             if !rest.is_empty() {
-                self.gaps.insert(rest.start, (rest.end, segment));
+                self.insert(rest, segment);
             }
         }
+    }
+
+    /// The starts of the gaps that are worth a look for a block of this size.
+    fn candidates(&self, size: usize) -> BTreeSet<usize> {
+        let tight = self.by_length.range((size, 0)..).take(CANDIDATES);
+        let wide = if self.gaps.len() > 2 * CANDIDATES { CANDIDATES } else { usize::MAX };
+        tight.chain(self.by_length.iter().rev().take(wide)).map(|&(_, start)| start).collect()
     }
 
     /// The site that needs the fewest bytes mapped, with at least `spare` more beyond them.
@@ -81,7 +104,8 @@ impl Space {
         edges: impl Fn(&Range<usize>, usize) -> Edges,
     ) -> Option<Site> {
         let (size, alignment) = (footprint(layout.bytes()), layout.alignment());
-        let candidates = self.gaps.iter().filter_map(|(&start, &(end, segment))| {
+        let candidates = self.candidates(size + spare).into_iter().filter_map(|start| {
+            let (end, segment) = self.gaps[&start];
             let gap = start..end;
             let Edges { below, above } = edges(&gap, segment);
             let first = (start - below.unwrap_or(0)).next_multiple_of(alignment);

@@ -2,15 +2,17 @@
 
 use super::node::{Node, NodeId, State, Zone};
 use super::{Edges, Heap};
+use rustc_hash::FxHashMap;
+use std::iter::successors;
 use std::ops::Range;
 
 /// Contiguous addresses between two edge records.
 #[derive(Clone, Copy)]
 pub struct Span {
-    end: usize,
+    pub(super) end: usize,
     /// Names the reservation or slab. A block never crosses from one to another.
     segment: usize,
-    zone: Zone,
+    pub(super) zone: Zone,
     head: NodeId,
     tail: NodeId,
 }
@@ -19,6 +21,44 @@ impl Heap {
     /// The bytes in the zone's spans, whatever their state.
     pub fn spanned(&self, zone: Zone) -> usize {
         self.spanned[zone as usize]
+    }
+
+    /// The span that contains an address, and its start.
+    pub(super) fn span_at(&self, address: usize) -> Option<(usize, Span)> {
+        let (&start, &span) = self.spans.range(..=address).next_back()?;
+        (address < span.end).then_some((start, span))
+    }
+
+    pub fn spans(&self, address: usize) -> bool {
+        self.span_at(address).is_some()
+    }
+
+    pub fn span_ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.spans.iter().map(|(&start, span)| start..span.end)
+    }
+
+    /// From the top down.
+    pub(super) fn blocks_of(&self, span: Span) -> impl Iterator<Item = NodeId> {
+        let nodes = successors(Some(span.tail), |&node| Some(self.nodes[node].before));
+        nodes.skip(1).take_while(move |&node| node != span.head)
+    }
+
+    /// Takes over all of a heap that keeps no block whole. Its stamps are dropped, and its nameless
+    /// live blocks get `name`. Gives the new node of each of its held blocks.
+    pub fn absorb(&mut self, other: &Heap, name: usize) -> FxHashMap<NodeId, NodeId> {
+        let mut held = FxHashMap::default();
+        for (&start, &span) in &other.spans {
+            let free = self.add(start..span.end, span.segment, span.zone);
+            for old in other.blocks_of(span).filter(|&old| other.nodes[old].state() != State::Free)
+            {
+                let new = self.hold(free, other.range(old));
+                match other.live(other.range(old).start) {
+                    Some(live) => self.relive(new, &live, name),
+                    None => _ = held.insert(old, new),
+                }
+            }
+        }
+        held
     }
 
     fn span_ending_at(&self, address: usize, segment: usize, zone: Zone) -> Option<(usize, Span)> {
@@ -38,8 +78,8 @@ impl Heap {
         self.nodes.insert_between(before, after, Node::new(0..0, zone, State::Edge))
     }
 
-    /// Adds free addresses, joining them to the spans that they touch.
-    pub fn add(&mut self, range: Range<usize>, segment: usize, zone: Zone) {
+    /// Adds free addresses, joining them to the spans that they touch. Gives their free block.
+    pub fn add(&mut self, range: Range<usize>, segment: usize, zone: Zone) -> NodeId {
         let (mut start, mut span) = (
             range.start,
             Span { end: range.end, segment, zone, head: NodeId::NONE, tail: NodeId::NONE },
@@ -74,15 +114,20 @@ impl Heap {
             self.frontier = span.tail;
         }
         self.spanned[zone as usize] += range.len();
-        let node = self.nodes.insert_between(before, after, Node::new(range, zone, State::Held));
-        self.release(node, 0);
+        self.taken[zone as usize] += range.len();
+        if zone == Zone::Small {
+            self.tune();
+        }
+        let node = self.nodes.insert_between(before, after, Node::new(range, zone, State::Taken));
+        self.release(node, 0)
     }
 
-    /// Takes part of a free block out of the heap. What lies before that part keeps the node.
-    pub fn remove(&mut self, node: NodeId, part: Range<usize>) {
+    /// Takes part of a free block out of the heap, and gives its segment. What lies before that
+    /// part keeps the node.
+    pub fn remove(&mut self, node: NodeId, part: Range<usize>) -> usize {
         let held = self.hold(node, part.clone());
-        let (&start, &span) =
-            self.spans.range(..=part.start).next_back().expect("a block lies in a span");
+        let (start, span) = self.span_at(part.start).expect("a block lies in a span");
+        self.taken[span.zone as usize] -= part.len();
         let Node { before, after, .. } = self.nodes[held];
         self.nodes.remove(held);
         self.spanned[span.zone as usize] -= part.len();
@@ -103,6 +148,7 @@ impl Heap {
             let head = self.edge(NodeId::NONE, after, span.zone);
             self.spans.insert(part.end, Span { head, ..span });
         }
+        span.segment
     }
 
     /// What this heap has on either side of a gap, for a block that would reach across it.

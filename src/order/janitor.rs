@@ -58,7 +58,6 @@ pub fn add(task: impl Fn(Effort) -> bool + Send + Sync + 'static) {
 
 /// Starts the thread for the tasks that a forked child has inherited. Otherwise it costs one load.
 #[inline(always)]
-#[allow(dead_code)]
 pub(crate) fn resume() {
     #[cold]
     fn restart() {

@@ -1,13 +1,16 @@
 //! One stream's frees since its last fence, and when the next fence is due.
 
 use super::{Ticket, Timeline};
-use crate::size::MIB;
+use crate::size::{KIB, MIB};
 use std::ops::Range;
 use std::sync::Arc;
 
 /// A stream's first frees are each fenced, so that a short-lived stream leaves nothing behind.
-const EAGER_FREES: u32 = 32;
-/// After those, this share of all that the stream has freed may stay unfenced, up to the pool's cap.
+const EAGER_FREES: u64 = 32;
+/// Until it has made this many, only frees that count for no bytes may stay unfenced.
+const CAUTIOUS_FREES: u64 = 512;
+/// After that it earns this much with each, up to this share of all that it has freed.
+const EARNED_BY_A_FREE: usize = 4 * KIB;
 const SHARE_OF_TRAFFIC: usize = 32;
 const MOST_UNFENCED_FREES: u32 = 1024;
 /// What is charged, once between fences, for each stretch of this size that small frees empty.
@@ -23,7 +26,7 @@ pub struct Ledger {
     frees: u32,
     stretches: u64,
     budget: usize,
-    fences: u32,
+    earlier_frees: u64,
     traffic: usize,
     quiet: Option<Box<Quiet>>,
 }
@@ -58,7 +61,7 @@ impl Ledger {
             frees: 0,
             stretches: 0,
             budget: 0,
-            fences: 0,
+            earlier_frees: 0,
             traffic: 0,
             quiet: None,
         }
@@ -88,7 +91,7 @@ impl Ledger {
         let bit = 1 << (address / STRETCH % 64);
         if free_run >= STRETCH && self.stretches & bit == 0 {
             self.stretches |= bit;
-            self.bytes += STRETCH.min(self.budget / 4);
+            self.bytes += STRETCH;
         }
     }
 
@@ -121,12 +124,27 @@ impl Ledger {
         self.frees > 0
     }
 
+    /// How many frees have been counted in all.
+    #[inline(always)]
+    pub fn frees(&self) -> u64 {
+        self.earlier_frees + u64::from(self.frees)
+    }
+
+    /// The most that the stream's past entitles it to leave unfenced.
+    pub fn earned(&self) -> usize {
+        let by_traffic = self.traffic.saturating_add(self.bytes) / SHARE_OF_TRAFFIC;
+        match self.frees() {
+            ..EAGER_FREES => 0,
+            EAGER_FREES..CAUTIOUS_FREES => 1,
+            frees => by_traffic.clamp(1, (frees as usize).saturating_mul(EARNED_BY_A_FREE)),
+        }
+    }
+
     /// Starts a new count. The caller then fences, after releasing its lock.
     pub fn restart(&mut self, cap: usize) {
+        self.budget = cap.min(self.earned());
         self.traffic = self.traffic.saturating_add(self.bytes);
-        self.fences = self.fences.saturating_add(1);
-        self.budget =
-            if self.fences < EAGER_FREES { 0 } else { cap.min(self.traffic / SHARE_OF_TRAFFIC) };
+        self.earlier_frees = self.frees();
         (self.bytes, self.frees, self.stretches) = (0, 0, 0);
     }
 
@@ -143,6 +161,14 @@ impl Ledger {
         }
         ranges.sort_unstable_by_key(|range| range.start);
         self.quiet = (!ranges.is_empty()).then(|| Box::new(Quiet { ranges, number }));
+    }
+
+    /// Notes that a range has been used, though not freed on this stream.
+    #[inline(always)]
+    pub fn disturb(&mut self, range: Range<usize>) {
+        if let Some(quiet) = &mut self.quiet {
+            exclude(&mut quiet.ranges, &[range]);
+        }
     }
 
     /// The watched parts of a free range whose frees are all complete, with their fence's number.

@@ -50,7 +50,8 @@ impl Set {
     #[inline(always)]
     fn read(&self, stream: Stream) -> Option<(StreamId, bool)> {
         let version = self.version.load(Ordering::Acquire);
-        let word = self.way_of(stream.0).filter(|_| !stream.is_default())?.1.load(Ordering::Relaxed);
+        let word =
+            self.way_of(stream.0).filter(|_| !stream.is_default())?.1.load(Ordering::Relaxed);
         fence(Ordering::Acquire);
         let steady = self.version.load(Ordering::Relaxed) == version & !1;
         steady.then_some((StreamId(word >> 1), word & 1 == 1))
@@ -103,7 +104,8 @@ pub fn register(stream: Stream, never_captured: bool) -> Result<()> {
 /// Gives the stream's id if that was its last registration.
 pub fn unregister(stream: Stream) -> Result<Option<StreamId>> {
     let mut all = REGISTERED.lock();
-    let unknown = || Error::InvalidArgument(format!("the stream {:#x} is not registered", stream.0));
+    let unknown =
+        || Error::InvalidArgument(format!("the stream {:#x} is not registered", stream.0));
     let known = all.get_mut(&stream.0).ok_or_else(unknown)?;
     known.count -= 1;
     if known.count > 0 {

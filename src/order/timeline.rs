@@ -173,7 +173,8 @@ impl Timeline {
         if janitor::is_this_thread() || contexts.iter().any(|&context| capture::any_open(context)) {
             return Ok(false);
         }
-        let closed: Vec<_> = timelines.iter().map(|timeline| (timeline, timeline.close())).collect();
+        let closed: Vec<_> =
+            timelines.iter().map(|timeline| (timeline, timeline.close())).collect();
         if known && Event::can_record_context() {
             let event = Arc::new(Event::new(context)?);
             event.record_context(context)?;

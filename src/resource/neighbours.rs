@@ -3,12 +3,13 @@
 use crate::driver::{Device, Relaxed};
 use crate::error::Result;
 use crate::sync::Mutex;
-use std::sync::Weak;
+use std::any::Any;
+use std::sync::{Arc, Weak};
 
 /// Others can take what a neighbour gives back, so a request asks again, but not for ever.
 const MOST_ROUNDS: usize = 8;
 
-pub(crate) trait Neighbour: Send + Sync {
+pub(crate) trait Neighbour: Any + Send + Sync {
     /// Gives idle memory of this device back to the driver, `bytes` of it if there is that much,
     /// and says how much went. It must not use a context fence.
     fn give_way(&self, device: Device, bytes: usize) -> usize;
@@ -17,23 +18,23 @@ pub(crate) trait Neighbour: Send + Sync {
 /// Oldest first.
 static JOINED: Mutex<Vec<Weak<dyn Neighbour>>> = Mutex::new(Vec::new());
 
-#[allow(dead_code)]
 pub(crate) fn join(neighbour: Weak<dyn Neighbour>) {
     let mut joined = JOINED.lock();
     joined.retain(|known| known.strong_count() > 0);
     joined.push(neighbour);
 }
 
-/// Asks the newest first until `bytes` have been given, and says how many were. The caller may
-/// hold no lock of Weir's.
+/// The newest first. The caller may hold no lock of Weir's, since it may be left with the last owner.
+pub(crate) fn all() -> impl Iterator<Item = Arc<dyn Neighbour>> {
+    let joined = JOINED.lock().clone();
+    joined.into_iter().rev().filter_map(|neighbour| neighbour.upgrade())
+}
+
+/// Asks each in turn until `bytes` have been given, and says how many were.
 pub(crate) fn make_room(device: Device, bytes: usize) -> usize {
-    let (mut left_to_ask, mut given) = (JOINED.lock().clone(), 0);
-    while given < bytes
-        && let Some(next) = left_to_ask.pop()
-    {
-        given += next.upgrade().map_or(0, |neighbour| neighbour.give_way(device, bytes - given));
-    }
-    given
+    all().fold(0, |given, next| {
+        given + if given < bytes { next.give_way(device, bytes - given) } else { 0 }
+    })
 }
 
 /// Repeats an allocation that found the card full, for as long as neighbours make room for it.

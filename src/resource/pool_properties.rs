@@ -3,6 +3,7 @@
 use crate::driver::ExportKind;
 use crate::error::{Error, Result};
 use crate::size::{GIB, MIB};
+use std::time::Duration;
 
 /// For a maximum size or a release threshold: no bound.
 pub const WEIR_UNLIMITED: usize = usize::MAX;
@@ -47,6 +48,8 @@ pub struct PoolProperties {
     pub backing: Option<BackingKind>,
     pub eager_fences: bool,
     pub compact: bool,
+    pub headroom: usize,
+    pub idle_timeout: Option<Duration>,
 }
 
 impl Default for PoolProperties {
@@ -62,6 +65,8 @@ impl Default for PoolProperties {
             backing: None,
             eager_fences: false,
             compact: false,
+            headroom: 512 * MIB,
+            idle_timeout: None,
         }
     }
 }

@@ -314,6 +314,8 @@ impl Properties {
         backing(i32) = weir_pool_properties_set_backing,
         eager_fences(bool) = weir_pool_properties_set_eager_fences,
         compact(bool) = weir_pool_properties_set_compact,
+        headroom(usize) = weir_pool_properties_set_headroom,
+        idle_timeout(i64) = weir_pool_properties_set_idle_timeout,
     }
 
     pub fn device_pool(&self) -> Outcome<Resource> {

@@ -1,51 +1,28 @@
-//! Allocating: the common path, and who may be given what.
+//! Allocating: the common paths, and who may be given what.
 
-use super::Core;
-use super::lanes::Entry;
+use super::cache_table::Locked;
+use super::request::{Request, Requester};
+use super::stream_cache::{Caller, Point};
+use super::{Parts, reclaim};
 use crate::driver::{Probe, Stream, StreamId, life};
 use crate::error::Result;
 use crate::heap::{Zone, footprint};
-use crate::order::{Bound, Gate, Position, Standing, Ties};
-use crate::resource::source::not_live;
+use crate::order::{Bound, Position, Standing, Tickets, Ties, registered};
 use crate::size::Layout;
-use std::sync::atomic::Ordering::Relaxed;
 
-/// An allocation that the common path did not serve.
-#[derive(Clone, Copy)]
-pub struct Request<'a> {
-    pub layout: Layout,
-    /// The stream that can be made to wait. Without one, the memory's fences complete before the call returns.
-    pub stream: Option<(&'a Bound, StreamId)>,
-}
-
-impl Request<'_> {
-    pub fn size(&self) -> usize {
-        footprint(self.layout.bytes())
-    }
-
-    pub fn zone(&self) -> Zone {
-        Zone::of(self.size())
-    }
-
-    pub fn tenant(&self) -> Option<StreamId> {
-        self.stream.map(|(_, id)| id)
-    }
-}
-
-impl Core {
+impl Parts {
     #[inline(always)]
     pub(super) fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
-        if self.host_visible || self.live_cap.load(Relaxed) != usize::MAX {
+        if self.settings.traits.host | (self.live_cap() != usize::MAX) {
             return self.allocate_bound(stream, layout);
         }
-        let probe = stream.probe();
-        if let Some(mut entry) = self.enter_unbound(stream, probe)
-            && !entry.arena.owes
-            && !entry.arena.timeline().is_wanted()
-            && let Some(address) = entry.arena.heap.allocate(layout)
-        {
-            entry.arena.used = true;
-            return Ok(self.count(entry, layout, address));
+        let probe = registered::probe(stream);
+        if let Some(mut cache) = self.lock_unbound(stream, probe) {
+            if let Some(address) = cache.allocate(layout) {
+                return Ok(self.count(cache, layout, address));
+            } else if let Some(address) = self.allocate_as_guest(cache, stream, layout) {
+                return Ok(address);
+            }
         }
         if stream.is_default() {
             return self.allocate_bound(stream, layout);
@@ -53,168 +30,144 @@ impl Core {
         self.allocate_slowly(&Bound::explicit(stream), probe, layout)
     }
 
-    /// Locks the lane of a stream that was probed in the caller's context. Each context's default
-    /// streams have ids of their own, so the lane tells whether that context was the pool's.
+    /// Locks the cache of a stream that was probed in the caller's context. Each context's default
+    /// streams have ids of their own, so the cache tells whether that context was the pool's.
     #[inline(always)]
-    pub(super) fn enter_unbound(&self, stream: Stream, probe: Probe) -> Option<Entry<'_>> {
-        let is_at_home = |entry: &Entry<'_>| {
-            self.home.is_some_and(|home| home.context == entry.arena.timeline().context())
+    pub(super) fn lock_unbound(&self, stream: Stream, probe: Probe) -> Option<Locked<'_>> {
+        let is_at_home = |cache: &Locked<'_>| {
+            self.home.is_some_and(|home| home.context == cache.timeline().context())
         };
-        self.lanes
-            .enter_known(probe.ok()?)
-            .filter(|entry| !stream.is_default() || is_at_home(entry))
+        self.caches
+            .lock_known(probe.ok()?)
+            .filter(|cache| !stream.is_default() || is_at_home(cache))
+    }
+
+    /// Counts a new block and unlocks its cache.
+    #[inline(always)]
+    fn count(&self, cache: Locked<'_>, layout: Layout, address: usize) -> usize {
+        let may_be_peak = self.caches.count(&cache, layout.bytes());
+        drop(cache);
+        if may_be_peak {
+            self.caches.settle_peak();
+        }
+        address
+    }
+
+    fn is_guest(&self, cache: &Locked<'_>, layout: Layout) -> bool {
+        Zone::of(footprint(layout.bytes())) == Zone::Small
+            && cache.is_guest(self.caches.holder_count())
+    }
+
+    /// The shared cache is locked out of order, so this gives up rather than wait.
+    #[inline(never)]
+    fn allocate_as_guest(
+        &self,
+        mut own: Locked<'_>,
+        handle: Stream,
+        layout: Layout,
+    ) -> Option<usize> {
+        if !self.is_guest(&own, layout) || own.timeline().is_wanted() || own.handle().is_none() {
+            return None;
+        }
+        let Some(mut shared) = self.caches.shared().try_lock() else {
+            own.habits().collided();
+            return None;
+        };
+        let address = shared.allocate_for(Caller { timeline: own.timeline(), handle }, layout)?;
+        own.habits().placed_as_guest(footprint(layout.bytes()));
+        drop(own);
+        Some(self.count(shared, layout, address))
     }
 
     #[inline(never)]
     fn allocate_bound(&self, stream: Stream, layout: Layout) -> Result<usize> {
         life::check()?;
-        let Some(bound) = Bound::at(stream, self.home.as_ref())? else {
-            return self.allocate_sync(layout);
-        };
-        self.within_cap(layout, || self.allocate_slowly(&bound, bound.probe(), layout))
+        match Bound::at(stream, self.home.as_ref())? {
+            Some(bound) => self.allocate_slowly(&bound, bound.probe(), layout),
+            None => self.allocate_sync(layout),
+        }
     }
 
     #[inline(never)]
     fn allocate_slowly(&self, bound: &Bound, probe: Probe, layout: Layout) -> Result<usize> {
         match Standing::of(probe)? {
-            Standing::Ready(id) if !self.host_visible => {
-                self.serve(Request { layout, stream: Some((bound, id)) })
+            Standing::Ready(id) if !self.settings.traits.host => {
+                self.allocate_on(bound, id, layout)
             }
             Standing::Capturing => self.allocate_in_capture(&Position::of(bound)?, layout),
-            Standing::Ready(_) | Standing::Barred => self.serve(Request { layout, stream: None }),
+            Standing::Ready(_) | Standing::Barred => self.serve(Request::synchronous(layout)),
         }
     }
 
     pub(super) fn allocate_sync(&self, layout: Layout) -> Result<usize> {
         life::check()?;
-        self.within_cap(layout, || self.serve(Request { layout, stream: None }))
+        self.serve(Request::synchronous(layout))
+    }
+
+    fn allocate_on(&self, bound: &Bound, id: StreamId, layout: Layout) -> Result<usize> {
+        let Some(mut own) = self.caches.lock_stream(bound, id)? else {
+            return self.serve(Request::synchronous(layout));
+        };
+        let (timeline, slot, is_guest) =
+            (own.timeline().clone(), own.slot(), self.is_guest(&own, layout));
+        if is_guest {
+            own.habits().placed_as_guest(footprint(layout.bytes()));
+        }
+        // The allocation does not depend on this fence.
+        if timeline.is_wanted() {
+            self.caches.fence(own, bound, None)
+        } else {
+            drop(own)
+        }
+        let stream = Some(Requester { bound, id, timeline: &timeline, slot, is_guest });
+        self.serve(Request { layout, stream, is_initial: false })
+    }
+
+    /// Takes from the cache that the block belongs in, and otherwise from the rest of the pool.
+    pub(super) fn serve(&self, mut request: Request<'_>) -> Result<usize> {
+        let (own, shared) =
+            (request.stream.filter(|stream| !stream.is_guest), self.caches.shared());
+        let nearby = own.map_or(shared, |own| own.slot);
+        let placed = self.within_live_cap(request.layout, || request.place_nearby(self, nearby));
+        if placed.is_none()
+            && let Some(guest) = request.stream.filter(|stream| stream.is_guest)
+            && shared.lock().is_burdened_by(guest.timeline)
+            && request.stream_cache().is_some_and(|mut own| own.stop_being_a_guest())
+        {
+            request.stream = Some(Requester { is_guest: false, ..guest });
+        }
+        request.hand_out(self, placed.map_or_else(|| reclaim::find(self, request), Ok)?)
+    }
+
+    fn within_live_cap<T>(&self, layout: Layout, place: impl FnOnce() -> Option<T>) -> Option<T> {
+        let _one_at_a_time = (self.live_cap() != usize::MAX).then(|| self.store.lock());
+        self.is_within_live_cap(layout).then(place)?
     }
 
     /// The graph may be launched on any stream, so it gets completed memory, or its own.
     fn allocate_in_capture(&self, position: &Position, layout: Layout) -> Result<usize> {
-        let reused = position.with_ancestors(|precedes| {
-            let mut entry = self.lanes.commons().enter();
-            let admits =
-                |gate: &Gate| !self.host_visible && gate.admits_capture(position, precedes);
-            let address =
-                entry.arena.revive(layout, Some(position), admits, &self.counters.pending)?;
-            Some(self.count(entry, layout, address))
-        });
-        let address = reused.map_or_else(|| self.serve(Request { layout, stream: None }), Ok)?;
-        self.tie(address, |ties| *ties = Ties::born_at(position))?;
+        let request = Request::synchronous(layout);
+        let reuse = |thorough| {
+            let caches = self.caches.holders().take(if thorough { usize::MAX } else { 1 });
+            let mut caches = caches.filter(|_| !self.settings.traits.host).map(|slot| slot.lock());
+            let placed = position.with_ancestors(|precedes| {
+                self.within_live_cap(layout, || {
+                    caches.find_map(|mut cache| {
+                        let at = Point { position, precedes };
+                        let address = cache.holdings_mut()?.reuse(layout, &at, thorough)?;
+                        Some(request.placed(self, &mut cache, address, Tickets::default()))
+                    })
+                })
+            });
+            placed.map(|placed| request.hand_out(self, placed))
+        };
+        let address = reuse(false).unwrap_or_else(|| match self.serve(request) {
+            Err(error) if error.is_out_of_memory() => reuse(true).unwrap_or(Err(error)),
+            served => served,
+        })?;
+        self.with_block(address, |holdings, live| {
+            *holdings.ties_of(live) = Ties::born_at(position)
+        })?;
         Ok(address)
-    }
-
-    fn within_cap(
-        &self,
-        layout: Layout,
-        allocate: impl FnOnce() -> Result<usize>,
-    ) -> Result<usize> {
-        let cap = self.live_cap.load(Relaxed);
-        if cap == usize::MAX {
-            return allocate();
-        }
-        let _one_at_a_time = self.capped.lock();
-        if self.live_bytes() + footprint(layout.bytes()) > cap {
-            return Err(self.explain(&self.supply.lock(), layout, None));
-        }
-        allocate()
-    }
-
-    /// Takes from the requester's own arena, and otherwise from the rest of the pool.
-    fn serve(&self, request: Request<'_>) -> Result<usize> {
-        let mut entry = self.pay(self.enter(request)?, request)?;
-        let found = entry.arena.heap.allocate(request.layout).or_else(|| {
-            entry.arena.collect(&self.counters.pending);
-            let heap = &mut entry.arena.heap;
-            heap.allocate(request.layout)
-                .or_else(|| heap.allocate_anywhere(request.zone(), request.layout))
-        });
-        if let Some(address) = found {
-            return Ok(self.count(entry, request.layout, address));
-        }
-        drop(entry);
-        self.refill(request)
-    }
-
-    /// Locks the requester's lane.
-    pub(super) fn enter(&self, request: Request<'_>) -> Result<Entry<'_>> {
-        let mut entry = match request.stream {
-            Some((bound, id)) => self.enter_stream(bound, id)?,
-            None => self.lanes.commons().enter(),
-        };
-        entry.arena.used = true;
-        Ok(entry)
-    }
-
-    pub(super) fn enter_stream(&self, bound: &Bound, id: StreamId) -> Result<Entry<'_>> {
-        self.lanes.enter(id, || Ok((bound.stream, bound.context()?)), &self.counters.pending)
-    }
-
-    /// Makes the requester wait for its arena's debts, and fences its stream if another asked.
-    pub(super) fn pay<'a>(
-        &'a self,
-        mut entry: Entry<'a>,
-        request: Request<'_>,
-    ) -> Result<Entry<'a>> {
-        let Some((bound, _)) = request.stream else {
-            while entry.arena.owes {
-                let debts = entry.arena.debts.clone();
-                drop(entry);
-                debts.wait_fenced()?;
-                entry = self.lanes.commons().enter();
-                entry.arena.debts.forget_complete();
-                entry.arena.owes = !entry.arena.debts.is_empty();
-            }
-            return Ok(entry);
-        };
-        let arena = &mut *entry.arena;
-        if arena.owes {
-            arena.debts.order_before(bound, arena.timeline())?;
-            arena.owes = false;
-        }
-        if arena.timeline().is_wanted() {
-            self.restart_ledger(arena);
-            // The allocation does not depend on this fence.
-            let _ = arena.timeline().fence(bound);
-        }
-        Ok(entry)
-    }
-
-    /// Counts a new block and unlocks its lane.
-    #[inline(always)]
-    pub(super) fn count(&self, entry: Entry<'_>, layout: Layout, address: usize) -> usize {
-        let may_be_peak =
-            entry.lane.credit.spend(footprint(layout.bytes()), &self.counters.charged);
-        if may_be_peak {
-            self.settle_peak(entry);
-        }
-        address
-    }
-
-    #[inline(never)]
-    fn settle_peak(&self, entry: Entry<'_>) {
-        // A heap's tables grow as its peak does, so this is the moment to look at them.
-        let hint = entry.arena.heap.warming_hint();
-        drop(entry);
-        if hint != 0 && hint != self.warming_hint.load(Relaxed) {
-            self.warming_hint.store(hint, Relaxed);
-        }
-        for lane in self.lanes.iter().filter(|lane| lane.credit.get() > 0) {
-            let _locked = lane.enter();
-            lane.credit.give_up(&self.counters);
-        }
-        self.counters.charged.raise_peak(self.live_bytes());
-    }
-
-    pub(super) fn live_bytes(&self) -> usize {
-        let charged = self.counters.charged.now();
-        charged.saturating_sub(self.lanes.iter().map(|lane| lane.credit.get()).sum())
-    }
-
-    /// Changes what a live block is tied to.
-    pub(super) fn tie(&self, address: usize, change: impl FnOnce(&mut Ties)) -> Result<()> {
-        let mut entry = self.lanes.enter_owner(address).ok_or_else(|| not_live(address))?;
-        entry.arena.ties_of(address).map(change).ok_or_else(|| not_live(address))
     }
 }

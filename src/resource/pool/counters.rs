@@ -1,10 +1,10 @@
-//! A pool's byte counts and their peaks.
+//! A pool's counts of live and pending bytes, and their peaks.
 
 use crate::size::MIB;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::atomic::{AtomicBool, AtomicUsize};
 
-/// The most credit that a lane keeps, once several have had some.
+/// The most credit that a cache keeps, once several have had some.
 const MOST_CREDIT: usize = 2 * MIB;
 
 /// Each has a cache line to itself.
@@ -30,6 +30,10 @@ impl Gauge {
         }
     }
 
+    pub fn reset_peak(&self) {
+        self.peak.store(self.now(), Relaxed);
+    }
+
     pub fn now(&self) -> usize {
         self.now.load(Relaxed)
     }
@@ -41,18 +45,24 @@ impl Gauge {
 
 #[derive(Default)]
 pub struct Counters {
-    /// Live bytes plus every lane's [`Credit`]. Its peak is that of live bytes alone.
+    /// Live bytes plus every cache's [`Credit`]. Its peak is that of live bytes alone.
     pub charged: Gauge,
-    pub held: Gauge,
     pub pending: Gauge,
-    pub remapped: AtomicUsize,
-    /// Set when one lane first calls in another's credit. Until then credit has no bound.
-    pub shared: AtomicBool,
+    /// Set when one cache first calls in another's credit. Until then credit has no bound.
+    shared: AtomicBool,
 }
 
-/// Bytes that one lane has counted as live and that are not. Most calls change only this, so
+impl Counters {
+    pub fn bound_credit(&self) {
+        if !self.shared.load(Relaxed) {
+            self.shared.store(true, Relaxed);
+        }
+    }
+}
+
+/// Bytes that one cache has counted as live and that are not. Most calls change only this, so
 /// threads do not contend for one counter. While live bytes and credit together stay within the
-/// peak, no new peak can have been missed. It is written only under its lane's lock.
+/// peak, no new peak can have been missed. It is written only under its cache's lock.
 #[derive(Default)]
 pub struct Credit(AtomicUsize);
 
@@ -64,8 +74,8 @@ impl Credit {
     /// Counts an allocation. True if it may be a new peak: the caller must then settle all credit.
     #[inline(always)]
     #[must_use]
-    pub fn spend(&self, bytes: usize, charged: &Gauge) -> bool {
-        let credit = self.get();
+    pub fn spend(&self, bytes: usize, counters: &Counters) -> bool {
+        let (credit, charged) = (self.get(), &counters.charged);
         if bytes <= credit {
             self.0.store(credit - bytes, Relaxed);
             return false;
@@ -90,9 +100,6 @@ impl Credit {
     }
 
     pub fn give_up(&self, counters: &Counters) {
-        if !counters.shared.load(Relaxed) {
-            counters.shared.store(true, Relaxed);
-        }
         counters.charged.subtract(self.0.swap(0, Relaxed));
     }
 }

@@ -1,19 +1,17 @@
 //! Making pools from their properties.
 
-use super::backing::{Backing, Supply};
-use super::lanes::Lanes;
-use super::mapped::Mapped;
-use super::slabs::Slabs;
-use super::{Core, Pool};
+use super::page_store::{Mapped, PageStore};
+use super::request::Request;
+use super::upkeep::Upkeep;
+use super::{CacheTable, Parts, Pool, Settings};
 use crate::driver::{Context, Device, Event, Relaxed};
 use crate::error::{Error, Result};
 use crate::order::Home;
 use crate::resource::pool_properties::{BackingKind, PoolProperties, refuse_if};
 use crate::resource::property::WEIR_PROPERTY_HOST_ACCESSIBLE;
 use crate::resource::source::{Direct, PinnedRegions, device_traits};
-use crate::resource::{AnyResource, Traits};
-use crate::sync::{Mutex, ReentrantMutex};
-use std::cell::RefCell;
+use crate::resource::{AnyResource, Traits, neighbours};
+use crate::size::Layout;
 use std::sync::Arc;
 
 const NO_NUMA_NODE: &str = "only a pinned pool has a NUMA node";
@@ -29,13 +27,8 @@ impl Pool {
                 Ok(mapped) => {
                     let traits =
                         Traits { ipc: false, rdma: mapped.rdma(), ..device_traits(home.device)? };
-                    return Self::assemble(
-                        properties,
-                        Some(home),
-                        None,
-                        traits,
-                        Backing::Mapped(mapped),
-                    );
+                    let store = PageStore::mapped(home, mapped, properties.headroom);
+                    return Self::assemble(properties, Some(home), traits, store);
                 }
                 Err(Error::Unsupported(_)) if properties.backing.is_none() => {}
                 Err(error) => return Err(error),
@@ -83,35 +76,41 @@ impl Pool {
     ) -> Result<Self> {
         let host = upstream.as_ref().has(WEIR_PROPERTY_HOST_ACCESSIBLE);
         let traits = Traits { host, owner: home.map(|home| home.device), ..Traits::default() };
-        Self::assemble(properties, home, Some(upstream), traits, Backing::Slabs(Slabs::default()))
+        Self::assemble(
+            properties,
+            home,
+            traits,
+            PageStore::slabs(home, upstream, properties.headroom),
+        )
     }
 
     fn assemble(
         properties: &PoolProperties,
         home: Option<Home>,
-        upstream: Option<AnyResource>,
         traits: Traits,
-        backing: Backing,
+        store: PageStore,
     ) -> Result<Self> {
-        let pool = Self(Arc::new_cyclic(|core| Core {
+        let eager_fences = properties.eager_fences || traits.host || !Event::can_record_context();
+        let pool = Self(Arc::new_cyclic(|parts| Parts {
             home,
-            upstream,
-            traits,
-            host_visible: traits.host,
-            eager_fences: properties.eager_fences || traits.host || !Event::can_record_context(),
-            compact: properties.compact,
-            release_threshold: properties.release_threshold,
-            unfenced_cap: 0.into(),
+            settings: Settings { traits, eager_fences, compact: properties.compact },
             live_cap: usize::MAX.into(),
-            warming_hint: 0.into(),
-            capped: Mutex::new(()),
-            lanes: Lanes::new(home.map_or(Context::NONE, |home| home.context)),
-            counters: Default::default(),
-            supply: Mutex::new(Supply::new(backing)),
-            watched: Arc::new(ReentrantMutex::new(RefCell::new(core.clone()))),
+            caches: CacheTable::new(home.map_or(Context::NONE, |home| home.context)),
+            store,
+            upkeep: Upkeep::new(properties, parts.clone()),
         }));
-        pool.0.apply_limit(&mut pool.0.supply.lock(), properties.max_size);
-        pool.0.prime(properties.initial_size)?;
+        let parts = &pool.0;
+        let mut store = parts.store.lock();
+        parts.set_max_size(&mut store, properties.max_size);
+        let initial = Layout::new(properties.initial_size.min(store.limit()), 0)?;
+        drop(store);
+        // The initial size stays in the shared cache, from where any stream can have it.
+        if initial.bytes() > 0 {
+            let request = Request { is_initial: true, ..Request::synchronous(initial) };
+            parts.free_sync(parts.serve(request)?, None)?;
+            pool.reset_peaks();
+        }
+        neighbours::join(Arc::<Parts>::downgrade(parts));
         Ok(pool)
     }
 }

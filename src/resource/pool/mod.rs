@@ -1,77 +1,180 @@
 //! The stream-ordered pool. `docs/architecture.md` describes how its parts fit together.
 //!
-//! Locks are taken in this order: the supply, the lane registry, arenas by slot, then a timeline.
+//! Locks are taken in this order: the page store, the cache table's index, the caches by slot (each
+//! with its graph memory), a timeline. A second cache is only ever tried out of that order. No driver
+//! call runs under a cache's lock, and no upstream call under any.
 
+mod all_caches;
 mod allocate;
-mod arena;
-mod backing;
+mod cache_table;
 mod counters;
 mod create;
-mod explain;
 mod free;
-mod grow;
-mod lanes;
-mod mapped;
-mod parking;
-mod refill;
+mod neighbour;
+mod page_store;
+mod pages;
+mod poison;
+mod reclaim;
+mod release;
+mod request;
 mod share;
-mod slabs;
 mod snapshot;
-mod survey;
-mod trade;
-mod trim;
+mod statistics;
+mod stream_cache;
+#[cfg(test)]
+mod tests;
+mod upkeep;
 
-pub use explain::PoolStatistics;
+pub use neighbour::forget_stream;
 pub use snapshot::Snapshot;
+pub use statistics::PoolStatistics;
 
 use super::pool_properties::BackingKind;
 use super::property::WEIR_PROPERTY_STREAM_ORDERED;
-use super::{AnyResource, Query, Resource, ResourceRef, Traits};
-use crate::driver::Stream;
+use super::source::not_live;
+use super::{Query, Resource, ResourceRef, Traits};
+use crate::driver::{self, Relaxed, Stream, life};
 use crate::error::Result;
+use crate::heap::{Live, footprint};
+use crate::order::janitor::{self, Effort};
 use crate::order::{Home, KeptStream, Ties};
 use crate::size::Layout;
-use crate::sync::atomic::AtomicUsize;
-use crate::sync::{Mutex, ReentrantMutex};
-use backing::Supply;
-use counters::Counters;
-use lanes::Lanes;
-use std::cell::RefCell;
-use std::sync::{Arc, Weak};
+use all_caches::{AllCaches, awaited};
+use cache_table::CacheTable;
+use page_store::{PageStore, Store};
+use reclaim::Floor;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed as Unordered};
+use stream_cache::Holdings;
+use upkeep::Upkeep;
 
-/// The owner of a pool. The core can outlive it, while a graph still uses its memory.
-pub struct Pool(Arc<Core>);
+/// The owner of a pool. Its parts can outlive it, while a graph still uses their memory.
+pub struct Pool(Arc<Parts>);
 
-struct Core {
-    /// `None` for host memory.
-    home: Option<Home>,
-    /// Where slabs come from; `None` on mapped pages.
-    upstream: Option<AnyResource>,
+struct Settings {
+    /// If the memory is host accessible the CPU may touch a block at once, so every block comes
+    /// from the shared cache.
     traits: Traits,
-    /// The CPU may touch a block at once, so every block comes from the commons.
-    host_visible: bool,
     eager_fences: bool,
     compact: bool,
-    release_threshold: usize,
-    /// The most bytes that the limit lets a stream leave unfenced.
-    unfenced_cap: AtomicUsize,
+}
+
+#[repr(C)]
+struct Parts {
+    /// `None` for host memory.
+    home: Option<Home>,
+    settings: Settings,
     /// A limit below the mapping granularity, which bounds live bytes; otherwise `usize::MAX`.
     live_cap: AtomicUsize,
-    /// From the last heap that was found to have very many live blocks.
-    warming_hint: AtomicUsize,
-    /// Held while an allocation is checked against `live_cap` and made.
-    capped: Mutex<()>,
-    lanes: Lanes,
-    counters: Counters,
-    supply: Mutex<Supply>,
-    /// The janitor's way in. It is emptied when the pool is released, which waits for a running
-    /// chore, unless that chore's call to the upstream is what releases it.
-    watched: Arc<ReentrantMutex<RefCell<Weak<Core>>>>,
+    caches: CacheTable,
+    store: PageStore,
+    upkeep: Upkeep,
+}
+
+impl Parts {
+    /// Keeps this thread's driver calls from breaking a capture, if CUDA is in use at all.
+    fn relax(&self) -> Result<Option<Relaxed>> {
+        (self.home.is_some() || driver::is_loaded()).then(Relaxed::enter).transpose()
+    }
+
+    #[inline(always)]
+    fn live_cap(&self) -> usize {
+        self.live_cap.load(Unordered)
+    }
+
+    /// Under a live cap, blocks are placed only with the store locked, so the answer stays true.
+    fn is_within_live_cap(&self, layout: Layout) -> bool {
+        self.live_cap() == usize::MAX
+            || self.caches.live_bytes() + footprint(layout.bytes()) <= self.live_cap()
+    }
+
+    fn set_max_size(&self, store: &mut Store<'_>, bytes: usize) {
+        self.live_cap.store(store.set_max_size(bytes).unwrap_or(usize::MAX), Unordered);
+        if !self.settings.eager_fences {
+            self.caches.budget().fit_to(bytes);
+        }
+    }
+
+    fn with_block<T>(
+        &self,
+        address: usize,
+        visit: impl FnOnce(&mut Holdings, &Live) -> T,
+    ) -> Result<T> {
+        let mut owner = self.caches.lock_owner(address)?;
+        let holdings = owner.holdings_mut().ok_or_else(|| not_live(address))?;
+        let live = holdings.heap().live(address).ok_or_else(|| not_live(address))?;
+        Ok(visit(holdings, &live))
+    }
+
+    /// Panics unless every part's invariant holds. It takes time in proportion to the blocks.
+    fn check(&self) {
+        let store = self.store.lock();
+        store.check(self.caches.check());
+    }
 }
 
 impl Pool {
     pub fn backing(&self) -> BackingKind {
-        if self.0.upstream.is_some() { BackingKind::Slabs } else { BackingKind::Mapped }
+        self.0.store.kind()
+    }
+
+    /// Also collects what has completed and applies the release threshold, so the counts are current.
+    pub fn usage(&self) -> Result<PoolStatistics> {
+        let pool = &self.0;
+        if cfg!(debug_assertions) {
+            pool.check();
+        }
+        if life::is_running() {
+            awaited(&pool.caches).poll();
+        }
+        let mut store = pool.store.lock();
+        if life::is_running() {
+            pool.upkeep.apply_threshold(pool, &mut store);
+        }
+        Ok(statistics::read(pool, &store, &mut AllCaches::lock(&pool.caches, &store)))
+    }
+
+    /// Makes each peak its present value.
+    pub fn reset_peaks(&self) {
+        let mut store = self.0.store.lock();
+        store.reset_peak();
+        AllCaches::lock(&self.0.caches, &store).reset_peaks();
+    }
+
+    /// Gives idle memory back until at most `keep` bytes are held, and says how much went.
+    pub fn trim(&self, keep: usize) -> Result<usize> {
+        life::check()?;
+        let (pool, _counting) = (&self.0, self.0.upkeep.stand_aside());
+        janitor::run(if pool.settings.eager_fences && !pool.settings.traits.host {
+            Effort::Poll
+        } else {
+            Effort::Force
+        });
+        let released = reclaim::trim(pool, keep, Floor::NONE, true)?;
+        pool.caches.recover_shares();
+        if cfg!(debug_assertions) {
+            pool.check();
+        }
+        Ok(released)
+    }
+
+    pub fn set_max_size(&self, bytes: usize) -> Result<()> {
+        life::check()?;
+        let (pool, _relaxed) = (&self.0, self.0.relax()?);
+        let mut store = pool.store.lock();
+        let old = store.usage().max_size;
+        pool.set_max_size(&mut store, bytes);
+        let limit = store.limit();
+        let wide =
+            store.has_pages_too_wide().then(|| reclaim::shed(pool, &mut store, 0, Floor::NONE));
+        let trimmed = wide
+            .transpose()
+            .and_then(|_| store.unlocked(|| reclaim::trim(pool, limit, Floor::NONE, true)));
+        if trimmed.is_err() {
+            pool.set_max_size(&mut store, old);
+        }
+        pool.upkeep.start_if_needed(&store);
+        trimmed.map(drop)
     }
 }
 
@@ -81,7 +184,11 @@ impl Resource for Pool {
     }
 
     fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
-        self.0.deallocate(stream, address, layout.bytes())
+        self.0.free(stream, address, Some(layout.bytes()))
+    }
+
+    fn free(&self, stream: Stream, address: usize) -> Result<()> {
+        self.0.free(stream, address, None)
     }
 
     fn allocate_sync(&self, layout: Layout) -> Result<usize> {
@@ -89,40 +196,37 @@ impl Resource for Pool {
     }
 
     fn deallocate_sync(&self, address: usize, layout: Layout) -> Result<()> {
-        self.0.deallocate_sync(address, layout.bytes())
+        self.0.free_sync(address, Some(layout.bytes()))
     }
 
     fn property(&self, query: &mut Query<'_>) -> Result<bool> {
         match self.upstream() {
             Some(upstream) if query.name != WEIR_PROPERTY_STREAM_ORDERED => {
-                Ok(upstream.property(query)? || self.0.traits.answer(query)?)
+                Ok(upstream.property(query)? || self.0.settings.traits.answer(query)?)
             }
-            _ => self.0.traits.answer(query),
+            _ => self.0.settings.traits.answer(query),
         }
     }
 
     fn upstream(&self) -> Option<ResourceRef<'_>> {
-        self.0.upstream.as_ref().map(AnyResource::as_ref)
+        self.0.store.upstream()
     }
 
     fn record_stream(&self, address: usize, stream: &KeptStream) -> Result<()> {
         let capture = stream.capture()?;
-        self.0.tie(address, |ties| ties.declare(stream, capture.as_ref()))
+        self.0.with_block(address, |holdings, live| {
+            holdings.ties_of(live).declare(stream, capture.as_ref())
+        })
     }
 
     fn find_block(&self, inside: usize) -> Result<(usize, Layout)> {
-        let found = self.0.lanes.iter().find_map(|lane| {
-            let heap = &lane.arena.lock().heap;
-            let starts = heap.live_blocks().map(|node| heap.range(node).start);
-            let mut blocks = starts.filter_map(|start| Some((start, heap.live(start)?.bytes)));
-            blocks.find(|&(start, bytes)| (start..start + bytes).contains(&inside))
-        });
-        let (start, bytes) = found.ok_or_else(|| super::source::not_live(inside))?;
-        Ok((start, Layout::new(bytes, 0)?))
+        let owner = self.0.caches.lock_owner(inside)?;
+        let live = owner.holdings().and_then(|holdings| holdings.heap().containing(inside));
+        let live = live.ok_or_else(|| not_live(inside))?;
+        Ok((live.address, Layout::new(live.bytes, 0)?))
     }
 
     fn ties(&self, address: usize) -> Result<Ties> {
-        let mut found = Ties::default();
-        self.0.tie(address, |ties| found = ties.clone()).map(|()| found)
+        self.0.with_block(address, |holdings, _| holdings.ties(address))
     }
 }

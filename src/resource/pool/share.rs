@@ -1,7 +1,6 @@
 //! Letting other devices, processes and transports at a pool's memory.
 
 use super::Pool;
-use super::backing::Backing;
 use crate::driver::{Device, memory};
 use crate::error::{Error, Result};
 use crate::resource::adaptor::branches;
@@ -14,9 +13,9 @@ use std::ops::Range;
 
 impl Pool {
     pub fn enable_peer_access(&self, peer: Device) -> Result<()> {
-        let core = &self.0;
+        let pool = &self.0;
         let unsupported = |cause: String| Err(Error::Unsupported(cause));
-        let Some(home) = core.home else {
+        let Some(home) = pool.home else {
             return unsupported("a pool of host memory has no peer access to enable".into());
         };
         if peer == home.device {
@@ -29,10 +28,9 @@ impl Pool {
                 home.device.ordinal()
             ));
         }
-        let _relaxed = core.relax()?;
-        if let Backing::Mapped(mapped) = &mut core.supply.lock().backing {
-            let _entered = home.context.enter()?;
-            return mapped.add_peer(peer);
+        let _relaxed = pool.relax()?;
+        if let Some(added) = pool.store.lock().add_peer(peer) {
+            return added;
         }
         match self.upstream().filter(|upstream| upstream.has(WEIR_PROPERTY_PEER_ACCESS)) {
             Some(upstream) => Self::open_branches(upstream, peer),
@@ -42,7 +40,7 @@ impl Pool {
 
     /// The physical piece that contains an address: a page, or a slab.
     pub fn extent(&self, address: usize) -> Result<Range<usize>> {
-        let piece = self.0.supply.lock().backing.piece_at(address);
+        let piece = self.0.store.lock().piece_at(address);
         let piece = piece
             .ok_or_else(|| Error::InvalidArgument(format!("{address:#x} is not in this pool")))?;
         let below = |upstream| Self::ask_branches(upstream, |pool| pool.extent(address))?.ok();
@@ -53,17 +51,10 @@ impl Pool {
     }
 
     pub fn export_block(&self, address: usize) -> Result<SharedBlock> {
-        let owner = self.0.lanes.enter_owner(address);
-        let live = owner
-            .and_then(|entry| entry.arena.heap.live(address))
-            .ok_or_else(|| not_live(address))?;
+        let bytes = self.0.with_block(address, |_, live| live.bytes)?;
         let base = self.allocation_at(address)?;
         let _entered = self.0.home.map(|home| home.context.enter()).transpose()?;
-        Ok(SharedBlock {
-            token: memory::export_ipc(base)?,
-            offset: address - base,
-            bytes: live.bytes,
-        })
+        Ok(SharedBlock { token: memory::export_ipc(base)?, offset: address - base, bytes })
     }
 
     /// The start of the driver's allocation that contains an address.
@@ -72,7 +63,7 @@ impl Pool {
             "IPC handles need a pool backed by slabs of plain device memory, on a device with IPC";
         let upstream = self.upstream().filter(|upstream| upstream.has(WEIR_PROPERTY_IPC));
         let upstream = upstream.ok_or_else(|| Error::Unsupported(cause.into()))?;
-        let slab = self.0.supply.lock().backing.segment_of(address);
+        let slab = self.0.store.lock().piece_at(address).ok_or_else(|| not_live(address))?.start;
         let base_in = |branch: ResourceRef<'_>| match branch.downcast::<Self>() {
             Some(pool) => pool.extent(address).ok().map(|_| pool.allocation_at(address)),
             None => branch.downcast::<Direct>()?.base_of(slab).ok().map(Ok),

@@ -1,6 +1,7 @@
 //! A pool's pages and blocks at one moment, as JSON. `docs/debugging.md` gives the format.
 
-use super::{Pool, PoolStatistics};
+use super::all_caches::AllCaches;
+use super::{Pool, PoolStatistics, statistics};
 use crate::error::{Error, Result};
 use crate::resource::pool_properties::BackingKind;
 use crate::size::Layout;
@@ -56,36 +57,30 @@ pub struct Snapshot {
 impl Pool {
     /// Stops every stream's use of the pool while it copies. It makes no driver call.
     pub fn snapshot(&self) -> Snapshot {
-        let core = &self.0;
-        let supply = core.supply.lock();
-        let survey = core.survey();
-        let statistics = core.usage_in(&supply, &survey);
-        let pages = supply.backing.pieces();
+        let pool = &self.0;
+        let store = pool.store.lock();
+        let mut all = AllCaches::lock(&pool.caches, &store);
+        let (statistics, pages) = (statistics::read(pool, &store, &mut all), store.pieces());
         let mut blocks = Vec::new();
-        for arena in survey.entries.iter().map(|entry| &*entry.arena) {
-            let (heap, stream) = (&arena.heap, arena.tenant.map(|_| Hex(arena.handle.0)));
-            let block = |address, bytes, state| Block {
-                address: Hex(address),
-                bytes,
-                state,
-                stream,
-                label: None,
+        for (cache, holdings) in all.iter().filter_map(|cache| Some((cache, cache.holdings()?))) {
+            let block = |address, bytes, state, name| {
+                let stream = cache.stream_of(name).map(|stream| Hex(stream.0));
+                Block { address: Hex(address), bytes, state, stream, label: None }
             };
-            let starts = heap.live_blocks().map(|node| heap.range(node).start);
-            blocks.extend(starts.filter_map(|at| Some(block(at, heap.live(at)?.bytes, "live"))));
-            blocks.extend(arena.parking.blocks().map(|(node, in_a_graph)| {
-                let range = heap.range(node);
-                block(range.start, range.len(), if in_a_graph { "graph" } else { "pending" })
+            let live = holdings.heap().live_blocks();
+            blocks.extend(live.map(|live| block(live.address, live.bytes, "live", live.name)));
+            blocks.extend(holdings.waiting_blocks().map(|(address, bytes, in_a_graph)| {
+                block(address, bytes, if in_a_graph { "graph" } else { "pending" }, None)
             }));
         }
-        drop((survey, supply));
+        drop((all, store));
         blocks.sort_unstable_by_key(|block| block.address.0);
         let page =
             |page: std::ops::Range<usize>| Page { address: Hex(page.start), bytes: page.len() };
         Snapshot {
             format: "weir.snapshot",
             version: VERSION,
-            device: core.home.map(|home| home.device.ordinal()),
+            device: pool.home.map(|home| home.device.ordinal()),
             backing: if self.backing() == BackingKind::Mapped { "mapped" } else { "slabs" },
             statistics,
             failure: None,

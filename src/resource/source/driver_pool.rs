@@ -48,6 +48,7 @@ impl DriverPool {
         properties.check()?;
         let tuned = properties.backing.is_some() || properties.compact || properties.page_size != 0;
         refuse_if(tuned, "a driver pool has no backing, compact or page size setting")?;
+        refuse_if(properties.idle_timeout.is_some(), "a driver pool has no idle timeout")?;
         refuse_if(
             properties.numa_node != -1,
             "a driver pool is device memory, so it has no NUMA node",

@@ -1,0 +1,233 @@
+//! A block's life in a heap: live, kept whole, and held.
+
+use super::live::{Entry, flag};
+use super::recent::class_size;
+use super::{Heap, NodeId, UNIT, Zone, footprint};
+use crate::size::{Layout, MAX_ALIGNMENT, MIB};
+
+/// Either keeps [`Heap::free`] from taking a block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mark {
+    Tied = flag::TIED as isize,
+    Lent = flag::LENT as isize,
+}
+
+/// A live block.
+#[derive(Clone, Copy)]
+pub struct Live {
+    pub address: usize,
+    pub node: NodeId,
+    /// As requested, not rounded.
+    pub bytes: usize,
+    pub name: Option<usize>,
+    key: usize,
+}
+
+impl Live {
+    pub fn has(&self, mark: Mark) -> bool {
+        self.key & mark as usize != 0
+    }
+}
+
+/// What [`Heap::free`] did.
+pub struct Freed {
+    /// The footprint of the request, and the length of the block, which may be rounded further.
+    pub footprint: usize,
+    pub length: usize,
+    /// The length of the free block that it joined, or 0 if it was kept whole.
+    pub joined: usize,
+}
+
+/// Rounding must not make a block touch a page that its own bytes do not.
+#[inline(always)]
+pub(super) fn may_round(address: usize, size: usize, rounded: usize) -> bool {
+    (address + size - 1) ^ (address + rounded - 1) < MAX_ALIGNMENT
+}
+
+impl Heap {
+    #[inline(always)]
+    pub(super) fn take_kept(&mut self, layout: Layout) -> Option<usize> {
+        let size = footprint(layout.bytes());
+        let rounded = self.recent.round(size);
+        let suits = |address: usize| {
+            (address & (layout.alignment() - 1) == 0) & may_round(address, size, rounded)
+        };
+        let address = self.recent.take(rounded, suits)?;
+        let (_, entry) = self.live.find(address).expect("a kept block is in the table");
+        entry.key = address | flag::REUSED | (usize::from(rounded != size) * flag::ROUNDED);
+        entry.bytes = layout.bytes() as u32;
+        Some(address)
+    }
+
+    /// Makes a held block live. Its length is the footprint of `bytes`, or that of its class.
+    #[inline(always)]
+    pub fn make_live(&mut self, node: NodeId, bytes: usize) -> usize {
+        let range = self.range(node);
+        let rounded = usize::from(range.len() != footprint(bytes)) * flag::ROUNDED;
+        let huge = usize::from(bytes > u32::MAX as usize) * flag::HUGE;
+        self.live.insert(Entry { key: range.start | rounded | huge, node, bytes: bytes as u32 });
+        range.start
+    }
+
+    /// Whether [`Self::make_live`] takes this held block for the request.
+    pub fn suits(&self, node: NodeId, layout: Layout) -> bool {
+        let (range, size) = (self.range(node), footprint(layout.bytes()));
+        let rounded =
+            range.len() == self.recent.round(size) && may_round(range.start, size, range.len());
+        range.start.is_multiple_of(layout.alignment()) && (range.len() == size || rounded)
+    }
+
+    /// Frees a live block that has no mark, less than 4 GiB, and this size if one is given.
+    #[inline(always)]
+    pub fn free(&mut self, address: usize, bytes: Option<usize>, stamp: u64) -> Option<Freed> {
+        let (place, entry) = self.live.find(address)?;
+        let plain = !entry.has(flag::KEPT | flag::TIED | flag::LENT | flag::HUGE);
+        if !plain || bytes.is_some_and(|bytes| bytes != entry.bytes as usize) {
+            return None;
+        }
+        let footprint = footprint(entry.bytes as usize);
+        let length = if entry.has(flag::ROUNDED) { class_size(footprint) } else { footprint };
+        let mut joined = 0;
+        if self.recent.keep(address, length, stamp) {
+            entry.key = address | flag::KEPT;
+        } else {
+            let node = entry.node;
+            joined = self.free_unkept(place, node, length, stamp);
+        }
+        Some(Freed { footprint, length, joined })
+    }
+
+    #[inline(never)]
+    fn free_unkept(&mut self, place: usize, node: NodeId, length: usize, stamp: u64) -> usize {
+        self.live.remove(place);
+        self.claim_stack(length);
+        let joined = self.release(node, stamp);
+        self.nodes[joined].size
+    }
+
+    #[inline(always)]
+    fn claim_stack(&mut self, length: usize) {
+        if let Some(displaced) = self.recent.claim(length) {
+            self.empty_stack(displaced);
+        }
+    }
+
+    /// Frees a held block, keeping it whole if there is room.
+    #[inline(always)]
+    pub fn release_or_keep(&mut self, node: NodeId) {
+        let range = self.range(node);
+        if self.recent.keep(range.start, range.len(), 0) {
+            self.live.insert(Entry { key: range.start | flag::KEPT, node, bytes: 0 });
+        } else {
+            self.claim_stack(range.len());
+            self.release(node, 0);
+        }
+    }
+
+    fn empty_stack(&mut self, size: usize) {
+        while let Some(address) = self.recent.take(size, |_| true) {
+            let (place, &mut Entry { node, .. }) = self.live.find(address).expect("it is kept");
+            self.live.remove(place);
+            self.release(node, self.recent.stamp());
+        }
+    }
+
+    /// Frees the blocks that are kept whole.
+    pub fn flush(&mut self) {
+        if self.recent.len() > 0 {
+            self.recent.sizes().into_iter().for_each(|size| self.empty_stack(size));
+        }
+        self.tune();
+    }
+
+    pub(super) fn tune(&mut self) {
+        self.recent.tune(self.spanned(Zone::Small), self.live.len());
+    }
+
+    /// Whether there are so many blocks that [`Self::flush`] costs more than the memory is worth.
+    pub fn is_crowded(&self) -> bool {
+        self.recent.is_crowded()
+    }
+
+    #[inline(always)]
+    fn describe(&self, entry: &Entry) -> Option<Live> {
+        let (node, mut bytes) = (&self.nodes[entry.node], entry.bytes as usize);
+        if entry.has(flag::HUGE) {
+            bytes = node.size - (node.size as u32).wrapping_sub(entry.bytes) as usize;
+        }
+        let name = entry.has(flag::NAMED).then(|| node.name());
+        let live = Live { address: entry.address(), node: entry.node, bytes, name, key: entry.key };
+        (!entry.has(flag::KEPT)).then_some(live)
+    }
+
+    #[inline(always)]
+    pub fn live(&self, address: usize) -> Option<Live> {
+        self.describe(self.live.get(address)?)
+    }
+
+    pub fn live_blocks(&self) -> impl Iterator<Item = Live> {
+        self.live.iter().filter_map(|entry| self.describe(entry))
+    }
+
+    pub fn live_count(&self) -> usize {
+        self.live.len() - self.recent.len()
+    }
+
+    /// The live block whose requested bytes include an address.
+    pub fn containing(&self, inside: usize) -> Option<Live> {
+        let (start, span) = self.span_at(inside)?;
+        let unit = inside / UNIT * UNIT;
+        // A small zone can have very many blocks, but one that is small starts close by.
+        let reach = if span.zone == Zone::Small { (unit - start).min(MIB) } else { 0 };
+        let near = (0..=reach).step_by(UNIT).find_map(|back| self.live.get(unit - back));
+        let live = match near {
+            Some(entry) => self.describe(entry),
+            None => {
+                let mut blocks = self.blocks_of(span).map(|node| self.range(node).start);
+                self.live(blocks.find(|&start| start <= inside)?)
+            }
+        };
+        live.filter(|live| inside < live.address + live.bytes)
+    }
+
+    pub fn mark(&mut self, live: &Live, mark: Mark) {
+        self.set_flags(live.address, mark as usize);
+    }
+
+    /// Gives a live block a name that lasts for this life.
+    #[inline(always)]
+    pub fn name(&mut self, address: usize, name: usize) {
+        let node = self.set_flags(address, flag::NAMED);
+        self.nodes[node].set_name(name);
+    }
+
+    #[inline(always)]
+    fn set_flags(&mut self, address: usize, flags: usize) -> NodeId {
+        let (_, entry) = self.live.find(address).expect("the block is live");
+        entry.key |= flags;
+        entry.node
+    }
+
+    /// The highest stamp with which any part of a live block was freed in its earlier lives.
+    #[inline(always)]
+    pub fn earlier_stamp(&self, live: &Live) -> u64 {
+        let kept = if live.key & flag::REUSED != 0 { self.recent.stamp() } else { 0 };
+        self.stamp(live.node).max(kept)
+    }
+
+    /// Makes a live block held.
+    #[inline(always)]
+    pub fn retire(&mut self, live: &Live) {
+        let stamp = self.earlier_stamp(live);
+        self.nodes[live.node].set_stamp(stamp);
+        let (place, _) = self.live.find(live.address).expect("the block is live");
+        self.live.remove(place);
+    }
+
+    /// Makes a held block live, as a block of another heap was.
+    pub(super) fn relive(&mut self, node: NodeId, live: &Live, name: usize) {
+        self.make_live(node, live.bytes);
+        self.set_flags(live.address, live.key & (flag::TIED | flag::LENT));
+        self.name(live.address, live.name.unwrap_or(name));
+    }
+}

@@ -1,0 +1,88 @@
+//! Whether a stream should have pages of its own for small blocks.
+//!
+//! Pages of its own make a stream fastest, and keep it clear of other threads. One without them is
+//! a *guest*: it places small blocks in the shared cache, and costs no page.
+
+use crate::size::MIB;
+use std::time::{Duration, Instant};
+
+/// While fewer caches than this have memory, any stream may have pages,
+const FEW: usize = 5;
+/// and while fewer than this, one that has made so many frees.
+const SEVERAL: usize = 18;
+const BUSY_FREES: u64 = 64;
+/// So may a guest with this many bytes, or that has so often found the shared cache locked.
+pub const HEAVY: usize = MIB;
+const COLLISIONS: u32 = 16;
+
+/// A stream gains nothing from pages if the last so many frees of others' blocks were among so few.
+const FOREIGN_FREES: u32 = 12;
+const AMONG: u64 = 16;
+
+/// How long a stream must be silent to lose its cache again, once it has come back from that.
+const SECOND_SILENCE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Habits {
+    /// Bytes placed as a guest, less those that the stream has freed itself.
+    guest_bytes: usize,
+    collisions: u32,
+    foreign_frees: u32,
+    /// The stream's count of frees when `foreign_frees` was last 0.
+    counted_from: u64,
+    frees_for_others: bool,
+    /// When the stream was last found to be in use, if its cache has ever been adopted.
+    came_back: Option<Instant>,
+}
+
+impl Habits {
+    #[inline(always)]
+    pub fn placed_as_guest(&mut self, bytes: usize) {
+        self.guest_bytes += bytes;
+    }
+
+    pub fn collided(&mut self) {
+        self.collisions = self.collisions.saturating_add(1);
+    }
+
+    /// Notes the free of a small block in another cache. `frees` counts all of the stream's.
+    #[inline(always)]
+    pub fn freed_elsewhere(&mut self, bytes: usize, its_own: bool, frees: u64) {
+        if its_own {
+            self.guest_bytes = self.guest_bytes.saturating_sub(bytes);
+            return;
+        }
+        self.foreign_frees += 1;
+        if self.foreign_frees == FOREIGN_FREES {
+            self.frees_for_others = frees - self.counted_from <= AMONG;
+            (self.foreign_frees, self.counted_from) = (0, frees);
+        }
+    }
+
+    /// Whether few of the stream's frees could be reused by it, and no other thread is in its way.
+    #[inline(always)]
+    pub fn is_better_as_guest(&self, frees: u64) -> bool {
+        self.frees_for_others
+            && frees - self.counted_from <= 8 * AMONG
+            && self.collisions < COLLISIONS
+    }
+
+    #[inline(always)]
+    pub fn earns_pages(&self, frees: u64, caches_with_memory: usize) -> bool {
+        let room = if frees >= BUSY_FREES { SEVERAL } else { FEW };
+        caches_with_memory < room || self.guest_bytes >= HEAVY || self.collisions >= COLLISIONS
+    }
+
+    pub fn seen_in_use(&mut self) {
+        self.came_back = self.came_back.map(|_| Instant::now());
+    }
+
+    /// Streams that take turns must not pass one cache back and forth.
+    pub fn may_be_adopted(&self) -> bool {
+        self.came_back.is_none_or(|seen| seen.elapsed() >= SECOND_SILENCE)
+    }
+
+    pub fn adopted(&mut self) {
+        self.came_back = Some(Instant::now());
+    }
+}

@@ -1,0 +1,295 @@
+//! A cache's memory: its heap, what its live blocks are tied to, and its frees that must wait.
+//!
+//! The invariant: every held block of the heap is deferred, in a graph's memory, or in the hands of
+//! a free that is under way.
+
+use super::deferred::Deferred;
+use super::graph_memory::{GraphMemory, Point};
+use crate::driver::Stream;
+use crate::error::Result;
+use crate::heap::{Heap, Live, Mark, NodeId, Zone, footprint};
+use crate::order::{Gate, Progress, Ticket, Tickets, Ties, Timeline};
+use crate::resource::pool::counters::Counters;
+use crate::resource::source::{not_live, wrong_size};
+use crate::size::{Layout, MIB};
+use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Pending bytes reach the pool's count in batches of this size.
+const COUNTED_BATCH: usize = MIB;
+
+/// A block that is no longer live, until it is given to [`Holdings::defer`].
+#[must_use]
+pub struct Leaving {
+    node: NodeId,
+    pub length: usize,
+    pub footprint: usize,
+    pub name: Option<usize>,
+}
+
+#[repr(C)]
+pub struct Holdings {
+    pub(super) heap: Heap,
+    deferred: Deferred,
+    graphs: GraphMemory,
+    /// For the live blocks that are marked as tied, by address.
+    ties: FxHashMap<usize, Ties>,
+    /// For those marked as lent: the free that their guest took them back from.
+    lent: FxHashMap<usize, Ticket>,
+    leaving: usize,
+    /// Pending bytes that the pool's count does not have yet.
+    uncounted: usize,
+    counters: Arc<Counters>,
+}
+
+impl Holdings {
+    pub fn new(counters: Arc<Counters>) -> Box<Self> {
+        let (heap, deferred, graphs, ties, lent) = Default::default();
+        Box::new(Self { heap, deferred, graphs, ties, lent, leaving: 0, uncounted: 0, counters })
+    }
+
+    #[inline(always)]
+    pub fn heap(&self) -> &Heap {
+        &self.heap
+    }
+
+    /// Changes what a live block is tied to. Its free then leaves the common path.
+    pub fn ties_of(&mut self, live: &Live) -> &mut Ties {
+        self.heap.mark(live, Mark::Tied);
+        self.ties.entry(live.address).or_default()
+    }
+
+    pub fn ties(&self, address: usize) -> Ties {
+        self.ties.get(&address).cloned().unwrap_or_default()
+    }
+
+    /// Ends a block's life, and gives what it was tied to.
+    pub(super) fn retire(
+        &mut self,
+        address: usize,
+        bytes: Option<usize>,
+    ) -> Result<(Leaving, Ties)> {
+        let live = self.heap.live(address).ok_or_else(|| not_live(address))?;
+        if let Some(given) = bytes.filter(|&given| given != live.bytes) {
+            return Err(wrong_size(address, live.bytes, given));
+        }
+        let mut ties = self.ties.remove(&address).unwrap_or_default();
+        self.lent.remove(&address).into_iter().for_each(|earlier| ties.earlier.add(earlier));
+        Ok((self.leave(&live), ties))
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, live: &Live) -> Leaving {
+        self.heap.retire(live);
+        self.leaving += 1;
+        let (length, footprint) = (self.heap.range(live.node).len(), footprint(live.bytes));
+        Leaving { node: live.node, length, footprint, name: live.name }
+    }
+
+    /// As [`Self::retire`], for a block that is tied to no stream but the one with this timeline.
+    #[inline(always)]
+    pub(super) fn retire_plain(
+        &mut self,
+        address: usize,
+        bytes: Option<usize>,
+        timeline: &Arc<Timeline>,
+    ) -> Option<Leaving> {
+        let live = self.heap.live(address).filter(|live| !live.has(Mark::Tied))?;
+        if bytes.is_some_and(|given| given != live.bytes) {
+            return None;
+        }
+        if live.has(Mark::Lent) {
+            let Entry::Occupied(lent) = self.lent.entry(address) else {
+                return None;
+            };
+            lent.get().is_on(timeline).then(|| lent.remove())?;
+        }
+        Some(self.leave(&live))
+    }
+
+    /// For a block that no work uses.
+    pub(super) fn release(&mut self, block: Leaving) {
+        self.leaving -= 1;
+        self.heap.release(block.node, 0);
+    }
+
+    /// Keeps a block until one fence of one stream.
+    #[inline(always)]
+    pub(super) fn defer_until(&mut self, block: Leaving, timeline: &Arc<Timeline>, number: u64) {
+        self.count_pending(&block);
+        match Zone::of(block.length) {
+            Zone::Small => self.deferred.enqueue(block.node, timeline, number),
+            Zone::Large => self.deferred.push(block.node, timeline.ticket(number).into()),
+        }
+    }
+
+    /// Keeps a block that `stream` has freed until its gate opens.
+    pub fn defer(&mut self, block: Leaving, gate: Gate, stream: Stream) {
+        match gate.tickets.as_slice() {
+            [only] if !gate.is_held_by_graph() => {
+                self.defer_until(block, &only.timeline, only.number)
+            }
+            _ => {
+                self.count_pending(&block);
+                self.publish();
+                self.file(block.node, gate, stream);
+            }
+        }
+    }
+
+    fn file(&mut self, node: NodeId, gate: Gate, stream: Stream) {
+        if let Some(gate) = self.graphs.keep(&self.heap, node, gate, stream) {
+            self.deferred.push(node, gate);
+        }
+    }
+
+    #[inline(always)]
+    fn count_pending(&mut self, block: &Leaving) {
+        self.leaving -= 1;
+        self.uncounted += block.length;
+        if self.uncounted >= COUNTED_BATCH {
+            self.publish();
+        }
+    }
+
+    pub fn publish(&mut self) {
+        if self.uncounted > 0 {
+            self.counters.pending.add(std::mem::take(&mut self.uncounted));
+        }
+    }
+
+    #[inline(always)]
+    fn no_longer_pending(&mut self, bytes: usize) {
+        match self.uncounted.checked_sub(bytes) {
+            Some(rest) => self.uncounted = rest,
+            None => self.counters.pending.subtract(bytes - std::mem::take(&mut self.uncounted)),
+        }
+    }
+
+    /// Gives a guest back the block that it freed last, if that is the right size.
+    #[inline(always)]
+    pub(super) fn lend(&mut self, layout: Layout, guest: &Arc<Timeline>) -> Option<usize> {
+        let (number, node) =
+            self.deferred.take_last(guest, |node| self.heap.suits(node, layout))?;
+        self.no_longer_pending(self.heap.range(node).len());
+        let address = self.heap.make_live(node, layout.bytes());
+        if guest.progress(number) != Progress::Complete {
+            self.heap.mark(&self.heap.live(address)?, Mark::Lent);
+            self.lent.insert(address, guest.ticket(number));
+        }
+        Some(address)
+    }
+
+    /// Whether one stream's small frees that wait here come to this many bytes.
+    pub fn has_queued(&self, timeline: &Arc<Timeline>, bytes: usize) -> bool {
+        let mut lengths = self.deferred.queued_by(timeline).map(|node| self.heap.range(node).len());
+        lengths.try_fold(bytes - 1, usize::checked_sub).is_none()
+    }
+
+    /// Makes a block from deferred ones that `admits`. It stays tied to their fences.
+    pub(super) fn revive(
+        &mut self,
+        layout: Layout,
+        admits: impl Fn(&Gate, u64) -> bool,
+    ) -> Option<usize> {
+        let (address, earlier) = self.deferred.revive(&mut self.heap, layout, admits)?;
+        self.no_longer_pending(footprint(layout.bytes()));
+        self.ties_of(&self.heap.live(address)?).earlier = earlier;
+        Some(address)
+    }
+
+    /// Makes a block from those that a capture has freed before this point.
+    pub fn reuse(&mut self, layout: Layout, at: &Point<'_>, thorough: bool) -> Option<usize> {
+        let address = self.graphs.reuse(&mut self.heap, layout, at, thorough)?;
+        self.no_longer_pending(footprint(layout.bytes()));
+        Some(address)
+    }
+
+    pub fn forget_gone_graphs(&mut self) {
+        for (node, gate) in self.graphs.take(false) {
+            self.file(node, gate, Stream::NULL);
+        }
+    }
+
+    /// Frees the deferred blocks that have come this far, and gives their pending fences.
+    pub(super) fn collect(&mut self, progress: Progress) -> Tickets {
+        self.publish();
+        self.forget_gone_graphs();
+        let (bytes, pending) = self.deferred.release(&mut self.heap, progress);
+        self.no_longer_pending(bytes);
+        pending
+    }
+
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty() || !self.graphs.is_empty()
+    }
+
+    /// The fences that deferred blocks wait for, except those of blocks that a graph holds.
+    pub(super) fn tickets(&mut self) -> impl Iterator<Item = Ticket> {
+        self.forget_gone_graphs();
+        self.deferred.tickets()
+    }
+
+    /// The start and length of every deferred block, and whether a graph holds it.
+    pub fn waiting_blocks(&self) -> impl Iterator<Item = (usize, usize, bool)> {
+        let deferred = self.deferred.blocks().map(|node| (self.heap.range(node), false));
+        let all = deferred.chain(self.graphs.blocks().map(|node| (self.heap.range(node), true)));
+        all.map(|(range, in_a_graph)| (range.start, range.len(), in_a_graph))
+    }
+
+    pub fn graph_bytes(&self) -> usize {
+        self.graphs.blocks().map(|node| self.heap.range(node).len()).sum()
+    }
+
+    /// Whether a free that is under way has a node of this heap.
+    pub(super) fn has_leaving(&self) -> bool {
+        self.leaving > 0
+    }
+
+    /// Takes over all of another's. Its stamps lose their meaning, so `earlier` gives the ticket
+    /// for each part of a block that had a pending free.
+    pub(super) fn absorb(
+        &mut self,
+        mut other: Self,
+        name: usize,
+        earlier: impl Fn(Range<usize>, u64) -> Vec<(Range<usize>, Ticket)>,
+    ) {
+        other.heap.flush();
+        other.publish();
+        for live in other.heap.live_blocks().collect::<Vec<_>>() {
+            for (_, ticket) in earlier(other.heap.range(live.node), other.heap.earlier_stamp(&live))
+            {
+                other.ties_of(&live).earlier.add(ticket);
+            }
+        }
+        let Self { mut heap, deferred, mut graphs, ties, lent, .. } = other;
+        let mut waiting: Vec<_> = deferred.into_blocks().chain(graphs.take(true)).collect();
+        for (node, gate) in &mut waiting {
+            let parts = earlier(heap.range(*node), heap.stamp(*node));
+            parts.into_iter().for_each(|(_, ticket)| gate.tickets.add(ticket));
+        }
+        let free = Zone::BOTH.into_iter().flat_map(|zone| heap.free_blocks(zone, 1));
+        for node in free.collect::<Vec<_>>() {
+            for (part, ticket) in earlier(heap.range(node), heap.stamp(node)).into_iter().rev() {
+                self.counters.pending.add(part.len());
+                waiting.push((heap.hold(node, part), ticket.into()));
+            }
+        }
+        let nodes = self.heap.absorb(&heap, name);
+        waiting.into_iter().for_each(|(node, gate)| self.file(nodes[&node], gate, Stream::NULL));
+        self.ties.extend(ties);
+        self.lent.extend(lent);
+    }
+
+    /// Panics unless the invariant holds. Gives the live and the pending bytes.
+    pub(super) fn check(&self) -> (usize, usize) {
+        let (held, live) = self.heap.check();
+        let waiting = self.waiting_blocks().map(|(_, length, _)| length).sum();
+        assert!(if self.leaving == 0 { held == waiting } else { held > waiting });
+        let marked = |mark| self.heap.live_blocks().filter(|live| live.has(mark)).count();
+        assert_eq!((marked(Mark::Tied), marked(Mark::Lent)), (self.ties.len(), self.lent.len()));
+        (live, waiting - self.uncounted)
+    }
+}

@@ -1,0 +1,318 @@
+//! One stream's share of a pool.
+//!
+//! The invariant: once it has waited for the cache's waits, the stream may use every free block in
+//! it. Anyone else must also wait for the fence that the block's stamp names. A cache never calls
+//! the driver: it tells its caller to fence or to wait.
+
+mod deferred;
+mod graph_memory;
+mod habits;
+mod holdings;
+mod idle;
+
+pub use graph_memory::Point;
+pub use holdings::{Holdings, Leaving};
+pub use idle::Idle;
+
+use super::cache_table::{Budget, Claim, Share};
+use super::counters::Counters;
+use crate::driver::{Context, Stream, StreamId};
+use crate::error::Result;
+use crate::heap::{Zone, footprint};
+use crate::order::{Ledger, Progress, Ticket, Tickets, Ties, Timeline};
+use crate::resource::source::not_live;
+use crate::size::{Layout, MIB};
+use habits::Habits;
+use std::sync::Arc;
+
+/// A stream may leave this much unfenced, or a share of its pages for large blocks if that is more.
+const UNFENCED: usize = 64 * MIB;
+const UNFENCED_SHARE_OF_PAGES: usize = 128;
+/// A deferred block is of no use to anyone until it is fenced, so it counts this many times.
+const DEFERRED_WEIGHT: usize = 8;
+const LONG_LIFE_FREES: u64 = 16_384;
+/// The name of a block that no stream allocated.
+const NO_STREAM: usize = usize::MAX;
+
+/// The stream of a call.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub timeline: &'a Arc<Timeline>,
+    pub handle: Stream,
+}
+
+#[repr(C)]
+pub struct StreamCache {
+    /// `None` for the shared cache, which serves guests and callers that have no stream.
+    tenant: Option<StreamId>,
+    /// Whether the tenant has yet to wait for `waits`.
+    must_wait: bool,
+    /// Set by every call, and cleared by whoever wants to know if the stream has fallen silent.
+    used: bool,
+    /// `used` as it was last found.
+    active: bool,
+    holdings: Option<Box<Holdings>>,
+    share: Share,
+    /// The number of the fence that covers the stream's latest free.
+    last_free: u64,
+    ledger: Ledger,
+    /// It must not be passed to the driver.
+    handle: Option<Stream>,
+    habits: Habits,
+    /// Recorded fences of other streams that the free blocks depend on, until they complete.
+    waits: Tickets,
+    waits_added: u64,
+}
+
+impl StreamCache {
+    pub fn new(tenant: Option<StreamId>, context: Context) -> Self {
+        let (holdings, share, handle, habits, waits) = Default::default();
+        let ledger = Ledger::new(Timeline::new(context));
+        let (must_wait, used, active, last_free, waits_added) = (false, true, true, 0, 0);
+        Self {
+            tenant,
+            must_wait,
+            used,
+            active,
+            holdings,
+            share,
+            last_free,
+            ledger,
+            handle,
+            habits,
+            waits,
+            waits_added,
+        }
+    }
+
+    #[inline(always)]
+    pub fn tenant(&self) -> Option<StreamId> {
+        self.tenant
+    }
+
+    #[inline(always)]
+    pub fn timeline(&self) -> &Arc<Timeline> {
+        self.ledger.timeline()
+    }
+
+    pub fn handle(&self) -> Option<Stream> {
+        self.handle
+    }
+
+    pub fn set_handle(&mut self, handle: Stream) {
+        self.handle = Some(handle);
+    }
+
+    #[inline(always)]
+    pub fn holdings(&self) -> Option<&Holdings> {
+        self.holdings.as_deref()
+    }
+
+    #[inline(always)]
+    pub fn holdings_mut(&mut self) -> Option<&mut Holdings> {
+        self.holdings.as_deref_mut()
+    }
+
+    pub fn spanned(&self, zone: Zone) -> usize {
+        self.holdings().map_or(0, |holdings| holdings.heap.spanned(zone))
+    }
+
+    /// The common path: a block for the tenant, if nothing else has to happen first.
+    #[inline(always)]
+    pub fn allocate(&mut self, layout: Layout) -> Option<usize> {
+        self.used = true;
+        if self.must_wait | self.timeline().is_wanted() {
+            return None;
+        }
+        self.holdings_mut()?.heap.allocate(layout)
+    }
+
+    /// The shared cache's common path for a guest.
+    #[inline(always)]
+    pub fn allocate_for(&mut self, guest: Caller<'_>, layout: Layout) -> Option<usize> {
+        let holdings = self.holdings.as_mut().filter(|_| self.waits.is_empty())?;
+        let address =
+            holdings.lend(layout, guest.timeline).or_else(|| holdings.heap.allocate(layout))?;
+        holdings.heap.name(address, guest.handle.0);
+        Some(address)
+    }
+
+    /// Places a block, trying at most so many free ones that may not fit. It can be used after
+    /// [`Self::waits_for`].
+    pub fn place(&mut self, layout: Layout, tries: usize) -> Option<usize> {
+        let (heap, zone) = (&mut self.holdings_mut()?.heap, Zone::of(footprint(layout.bytes())));
+        heap.allocate(layout).or_else(|| {
+            if tries > 0 && zone == Zone::Small && !heap.is_crowded() {
+                heap.flush();
+            }
+            heap.allocate_anywhere(zone, layout, tries)
+        })
+    }
+
+    /// Says which stream allocated a block that lies here, unless that is the tenant.
+    pub fn name(&mut self, address: usize, by: Option<Stream>) {
+        if let Some(holdings) = self.holdings.as_mut().filter(|_| by != self.handle) {
+            holdings.heap.name(address, by.map_or(NO_STREAM, |stream| stream.0));
+        }
+    }
+
+    /// The stream that allocated a block with this name.
+    pub fn stream_of(&self, name: Option<usize>) -> Option<Stream> {
+        name.map_or(self.handle, |name| (name != NO_STREAM).then_some(Stream(name)))
+    }
+
+    /// What a stream must wait for before it uses a free block, and a receipt for [`Self::waited`].
+    pub fn waits_for(&mut self, stream: Option<StreamId>) -> (Tickets, u64) {
+        self.waits.forget_complete();
+        let has_waited = stream.is_some() && stream == self.tenant && !self.must_wait;
+        self.must_wait &= !self.waits.is_empty();
+        (if has_waited { Tickets::default() } else { self.waits.clone() }, self.waits_added)
+    }
+
+    pub fn waited(&mut self, receipt: u64) {
+        self.must_wait &= receipt != self.waits_added;
+    }
+
+    fn add_waits(&mut self, tickets: &Tickets) {
+        if !tickets.is_empty() {
+            self.waits = self.waits.as_slice().iter().chain(tickets.as_slice()).cloned().collect();
+            self.must_wait = true;
+            self.waits_added += 1;
+        }
+    }
+
+    /// The common path: frees a block of this cache on its stream. Gives the bytes that were live,
+    /// and whether the call must now fence.
+    #[inline(always)]
+    pub fn free(&mut self, address: usize, bytes: Option<usize>) -> Option<(usize, bool)> {
+        let number = self.timeline().open();
+        let freed = self.holdings_mut()?.heap.free(address, bytes, number)?;
+        self.ledger.note(address..address + freed.length, number);
+        let away = !self.share.is_home(address, freed.length);
+        if away & (Zone::of(freed.length) == Zone::Small) {
+            self.ledger.count_emptied(address, freed.joined);
+        }
+        Some((freed.footprint, self.count(usize::from(away) * freed.length, number)))
+    }
+
+    /// Counts the tenant's free of a block that will be deferred until the fence with this number.
+    /// True if the call must now fence.
+    #[inline(always)]
+    pub fn count_deferred(&mut self, address: usize, block: &Leaving, number: u64) -> bool {
+        if Zone::of(block.length) == Zone::Small {
+            let its_own = block.name.is_some() && block.name == self.handle.map(|own| own.0);
+            self.habits.freed_elsewhere(block.footprint, its_own, self.ledger.frees());
+        }
+        let away = !self.share.is_home(address, block.length);
+        self.count(usize::from(away) * block.length * DEFERRED_WEIGHT, number)
+    }
+
+    #[inline(always)]
+    fn count(&mut self, bytes: usize, number: u64) -> bool {
+        (self.used, self.last_free) = (true, number);
+        let is_due = self.ledger.count(bytes) | self.timeline().is_wanted();
+        if is_due {
+            self.timeline().promise();
+        }
+        is_due
+    }
+
+    /// Starts a new count with a new share of the budget. The caller then fences the stream.
+    pub fn renew(&mut self, near: Option<(usize, usize)>, budget: &Budget, counters: &Counters) {
+        let most = UNFENCED.max(self.spanned(Zone::Large) / UNFENCED_SHARE_OF_PAGES);
+        let long_lived = self.ledger.frees() >= LONG_LIFE_FREES;
+        let claim = Claim { bytes: most.min(self.ledger.earned()), near, long_lived };
+        budget.renew(&mut self.share, &claim, counters.charged.now());
+        self.ledger.restart(self.share.threshold());
+        self.timeline().promise();
+    }
+
+    /// A ticket for all of the stream's frees.
+    pub fn last_free(&self) -> Ticket {
+        self.timeline().ticket(self.last_free)
+    }
+
+    pub fn has_unfenced_frees(&self) -> bool {
+        self.timeline().progress(self.last_free) == Progress::Unfenced
+    }
+
+    /// Gives the share back unless it is in use. The next free then fences, and claims anew.
+    pub fn give_up_share(&mut self, budget: &Budget) {
+        if !self.share.is_empty() && !self.has_unfenced_frees() {
+            budget.give_back(&mut self.share);
+            self.ledger.restart(0);
+        }
+    }
+
+    pub fn share(&self) -> &Share {
+        &self.share
+    }
+
+    /// Ends the life of a block in this cache, for a free that the common path did not take.
+    pub fn retire(&mut self, address: usize, bytes: Option<usize>) -> Result<(Leaving, Ties)> {
+        let retired =
+            self.holdings_mut().ok_or_else(|| not_live(address))?.retire(address, bytes)?;
+        self.ledger.disturb(address..address + retired.0.length);
+        Ok(retired)
+    }
+
+    /// Frees a block that no work uses, unless it is tied to something. Gives the bytes that were live.
+    pub fn free_idle(&mut self, address: usize, bytes: Option<usize>) -> Option<usize> {
+        let holdings = self.holdings.as_mut()?;
+        let block = holdings.retire_plain(address, bytes, self.ledger.timeline())?;
+        self.ledger.disturb(address..address + block.length);
+        let footprint = block.footprint;
+        holdings.release(block);
+        Some(footprint)
+    }
+
+    /// Defers a block that is tied to nothing but `by`, the cache of the stream that frees it.
+    /// Gives what [`Self::free`] does.
+    #[inline(always)]
+    pub fn free_for(
+        &mut self,
+        by: &mut Self,
+        address: usize,
+        bytes: Option<usize>,
+    ) -> Option<(usize, bool)> {
+        let holdings = self.holdings.as_mut()?;
+        let block = holdings.retire_plain(address, bytes, by.timeline())?;
+        self.ledger.disturb(address..address + block.length);
+        let number = by.timeline().open();
+        let counted = (block.footprint, by.count_deferred(address, &block, number));
+        holdings.defer_until(block, by.timeline(), number);
+        Some(counted)
+    }
+
+    /// Whether the stream's next small block belongs in the shared cache.
+    #[inline(always)]
+    pub fn is_guest(&self, caches_with_memory: usize) -> bool {
+        let frees = self.ledger.frees();
+        self.habits.is_better_as_guest(frees)
+            || (self.spanned(Zone::Small) == 0
+                && !self.habits.earns_pages(frees, caches_with_memory))
+    }
+
+    #[inline(always)]
+    pub fn habits(&mut self) -> &mut Habits {
+        &mut self.habits
+    }
+
+    /// Says whether the stream will now have pages of its own.
+    pub fn stop_being_a_guest(&mut self) -> bool {
+        self.habits.placed_as_guest(habits::HEAVY);
+        !self.is_guest(usize::MAX)
+    }
+
+    /// Whether so many of a guest's frees wait here that pages of its own would cost no more.
+    pub fn is_burdened_by(&self, guest: &Arc<Timeline>) -> bool {
+        self.holdings().is_some_and(|holdings| holdings.has_queued(guest, habits::HEAVY))
+    }
+
+    /// Panics unless the invariant holds. Gives the live and the pending bytes.
+    pub fn check(&self) -> (usize, usize) {
+        assert!(self.waits.progress() != Progress::Unfenced, "a wait has no fence");
+        assert!(self.tenant.is_some() || (self.share.is_empty() && self.last_free == 0));
+        self.holdings().map_or((0, 0), Holdings::check)
+    }
+}
