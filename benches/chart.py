@@ -32,9 +32,11 @@ MARKS = {
 }
 CASES = {
     "live1": "1 live block",
+    "registered": "1 live block, registered stream",
     "null-stream": "1 live block, default stream",
     "live1k": "1,000 live blocks",
     "live100k": "100,000 live blocks",
+    "live1m": "1,000,000 live blocks",
     "16streams": "16 streams",
     "handoff": "Freed on another stream",
     "8thr": "8 threads",
@@ -124,7 +126,8 @@ def rows_of(panel: Panel, runs: list[Figures]) -> dict[str, dict[str, float]]:
         if results := [result for result in run["results"] if result["section"] == panel.section]:
             rows = {}
         for result in results:
-            if result["allocator"] in MARKS and result.get(panel.key) and result.get("exact", True):
+            is_drawn = result["allocator"] in MARKS and not result["case"].startswith("live100k-")
+            if is_drawn and result.get(panel.key) and result.get("exact", True):
                 rows.setdefault(result["case"], {})[result["allocator"]] = result[panel.key]
     return rows
 

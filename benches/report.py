@@ -12,8 +12,12 @@ from worker_process import Figures
 # How many times faster than the fastest peer Weir should be.
 SPEED_TARGETS = {
     "live1": 1.5,
+    "registered": 5,
     "live1k": 4,
-    "live100k": 1.5,
+    "live100k": 2,
+    "live100k-counted": 2,
+    "live100k-fresh": 1,
+    "live1m": 1.5,
     "16streams": 3,
     "handoff": 3,
     "8thr": 10,
@@ -31,6 +35,14 @@ MEMORY_TARGETS = {
     "hta_v100": (1.03, 1.05),
 }
 COMPACT_TARGET = 1.04
+MOVED_HELD_TARGET = 1.08
+# The most MiB that Weir may hold.
+HELD_TARGETS = {
+    "16streams": 224,
+    "stream-per-task": 256,
+    "thread-per-task": 256,
+    "255-small-streams": 64,
+}
 
 Row = dict[str, Figures]
 """One case's results by allocator."""
@@ -104,7 +116,15 @@ def judge_spill(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
 
 
 def judge_moved(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
-    return {"target": verdict(f"{MOVED_LIMIT}", weir["finished"])}
+    return {
+        "target": verdict(f"{MOVED_LIMIT}", weir["finished"]),
+        "held target": at_most(weir["held"], MOVED_HELD_TARGET),
+    }
+
+
+def judge_held(case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    most = HELD_TARGETS.get(case)
+    return {"target": verdict(f"{most}", weir["peak_held_bytes"] <= most * MIB)} if most else {}
 
 
 def judge_checkerboard(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
@@ -185,7 +205,13 @@ TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
         lambda result: (
             f"{result['peak_held_bytes'] / MIB:,.0f} / {result['live_bytes'] / MIB:,.0f}"
         ),
-        None,
+        judge_held,
+    ),
+    (
+        "tasks",
+        "MiB held at most",
+        lambda result: f"{result['peak_held_bytes'] / MIB:,.0f}",
+        judge_held,
     ),
     ("scale", "Nanoseconds per step", "{ns_per_step:,.0f}".format_map, None),
     (

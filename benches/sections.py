@@ -13,13 +13,26 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 WORKLOADS = {
     "live1": {"live": 1, "largest": 4 * KIB},
+    "registered": {"live": 1, "largest": 4 * KIB, "registered": 1},
     "null-stream": {"live": 1, "largest": 4 * KIB, "null_stream": 1},
     "live1k": {"live": 1_000, "largest": 16 * MIB},
     "live100k": {"live": 100_000, "largest": 256 * KIB},
+    "live100k-counted": {"live": 100_000, "largest": 256 * KIB, "steps": 200_000},
+    "live100k-fresh": {"live": 100_000, "largest": 256 * KIB, "steps": 10_000},
+    "live1m": {"live": 1_000_000, "largest": 64 * KIB},
     "16streams": {"live": 1_000, "largest": MIB, "streams": 16},
     "handoff": {"live": 100, "largest": MIB, "streams": 2, "handoff": 1},
     "8thr": {"live": 100, "largest": MIB, "threads": 8},
     "32thr": {"live": 100, "largest": MIB, "threads": 32},
+}
+# These take the others seconds each, and `live100k` shows them to be far behind.
+ONLY_FOR_THE_FASTEST = ("live100k-counted", "live100k-fresh", "live1m")
+FASTEST = ("weir", "floor", "rmm-binning")
+
+TASKS = {
+    "stream-per-task": {"tasks": 5_000, "bytes": 30 * MIB, "frees": 100},
+    "thread-per-task": {"tasks": 5_000, "bytes": 30 * MIB, "frees": 100, "threads": 1},
+    "255-small-streams": {"tasks": 255, "bytes": 256},
 }
 
 # The smallest limit is found to this fraction of the peak, up to MOST_STEPS of them over it.
@@ -63,6 +76,8 @@ Cases = Iterator[tuple[str, Callable[[], Figures]]]
 
 def speed(subject: Subject) -> Cases:
     for name, workload in WORKLOADS.items():
+        if name in ONLY_FOR_THE_FASTEST and subject.name not in FASTEST:
+            continue
         # PyTorch has no way to free a block on another stream.
         if not (name == "handoff" and subject.name.startswith("torch")):
             values = {"up_front": subject.up_front, "round_ms": subject.round_ms, **workload}
@@ -70,11 +85,20 @@ def speed(subject: Subject) -> Cases:
 
 
 def scale(subject: Subject) -> Cases:
-    """Whether Weir's time for a step stays flat as its live blocks multiply."""
+    """Whether Weir's time for a step stays flat as its live blocks or its streams multiply."""
     values = {"up_front": GIB, "round_ms": subject.round_ms, "largest": 4 * KIB}
     if subject.name == "weir":
         for live in (100_000, 1_000_000):
             yield f"{live:,} blocks", partial(subject.measure, "speed", live=live, **values)
+        for streams in (16, 4096):
+            case = partial(subject.measure, "rotation", streams=streams)
+            yield f"{streams:,} streams", case
+
+
+def tasks(subject: Subject) -> Cases:
+    if subject.name in ("weir", "cuda-async"):
+        for name, values in TASKS.items():
+            yield name, partial(subject.measure, "tasks", **values)
 
 
 def adaptors(subject: Subject) -> Cases:
@@ -187,6 +211,7 @@ SECTIONS = {
     "replay": replay,
     "memory": memory,
     "moved": moved,
+    "tasks": tasks,
     "checkerboard": checkerboard,
     "pinned": pinned,
     "spill": spill,

@@ -31,6 +31,8 @@ class Allocator {
   virtual void* allocate(Stream stream, std::size_t bytes) = 0;
   virtual void deallocate(Stream stream, void* pointer, std::size_t bytes) = 0;
   virtual std::size_t peak_held() = 0;
+  // Says that a stream outlives the allocator and is never captured. Only Weir can be told.
+  virtual void promise(Stream) {}
   // Whether the destructor takes back live blocks, which saves freeing them between measurements.
   virtual bool reclaims_live_blocks() const { return false; }
 };

@@ -43,6 +43,8 @@ Figures measure(const std::string& line) {
   static const std::map<std::string, Figures (*)(const Request&)> measurements = {
       {"speed", measure_speed},
       {"replay", measure_replay},
+      {"tasks", measure_tasks},
+      {"rotation", measure_rotation},
       {"checkerboard", measure_checkerboard},
       {"pinned", measure_pinned},
       {"spill", measure_spill}};

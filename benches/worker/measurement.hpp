@@ -57,6 +57,8 @@ struct Request {
 
 Figures measure_speed(const Request& request);
 Figures measure_replay(const Request& request);
+Figures measure_tasks(const Request& request);
+Figures measure_rotation(const Request& request);
 Figures measure_checkerboard(const Request& request);
 Figures measure_pinned(const Request& request);
 Figures measure_spill(const Request& request);

@@ -57,6 +57,11 @@ class Churn {
     return position_ - first;
   }
 
+  std::size_t run(std::size_t steps) {
+    for (std::size_t i = 0; i < steps; ++i) step();
+    return steps;
+  }
+
   void time_each_step_until(Clock::time_point deadline, std::vector<float>& samples) {
     for (auto before = Clock::now(); samples.size() < samples.capacity();) {
       step();
@@ -122,7 +127,7 @@ struct Tally {
 };
 
 // Threads start each round together, and rounds end by the clock, so a slow allocator costs no more
-// time than a fast one.
+// time than a fast one. With `steps`, a round has that many, and there is no warm-up.
 class Rounds {
  public:
   Rounds(Allocator& allocator, const Request& request, std::size_t threads)
@@ -139,10 +144,11 @@ class Rounds {
       tally.samples.resize(samples_per_thread_);  // faults the pages in before anything is timed
       tally.samples.clear();
       Churn churn(allocator_, request_, streams, seed);
-      churn.run_until(next_start() + 4 * length_);
+      const std::size_t steps = request_.number("steps");
+      if (steps == 0) churn.run_until(next_start() + 4 * length_);
       for (int round = 0; round < kRounds; ++round) {
         const auto start = next_start();
-        tally.steps[round] = churn.run_until(start + length_);
+        tally.steps[round] = steps == 0 ? churn.run_until(start + length_) : churn.run(steps);
         tally.elapsed[round] = Clock::now() - start;
       }
       churn.time_each_step_until(next_start() + 2 * length_, tally.samples);
@@ -190,6 +196,9 @@ Figures measure_speed(const Request& request) {
   // The streams outlive the allocator, because PyTorch keeps their handles.
   const std::vector<OwnedStream> streams(threads * streams_each);
   const auto allocator = make_allocator(request.settings());
+  if (request.number("registered") != 0) {
+    for (const OwnedStream& stream : streams) allocator->promise(stream.get());
+  }
   Rounds rounds(*allocator, request, threads);
   std::optional<OnOneCore> pinned;  // a new thread inherits it
   if (threads == 1) pinned.emplace();

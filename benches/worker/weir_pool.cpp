@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
 #include "allocator.hpp"
 
@@ -42,7 +43,15 @@ class WeirPool final : public Allocator {
     }
   }
 
-  ~WeirPool() override { weir_any_resource_release(pool_); }
+  ~WeirPool() override {
+    for (const Stream stream : registered_) weir_stream_unregister(stream);
+    weir_any_resource_release(pool_);
+  }
+
+  void promise(Stream stream) override {
+    check(weir_stream_register(stream, WEIR_STREAM_NEVER_CAPTURED));
+    registered_.push_back(stream);
+  }
 
   void* allocate(Stream stream, std::size_t bytes) override {
     void* pointer = nullptr;
@@ -66,6 +75,7 @@ class WeirPool final : public Allocator {
  private:
   weir_any_resource* pool_ = nullptr;
   weir_resource_ref ref_{};
+  std::vector<Stream> registered_;
 };
 
 }  // namespace

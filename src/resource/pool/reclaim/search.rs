@@ -121,9 +121,8 @@ impl<'a> Search<'a> {
     }
 
     fn terms(&self, target: &Locked<'_>) -> Terms {
-        let zone = self.request.zone();
-        let young_below = if zone == Zone::Small { SMALL_START } else { 1 };
-        let is_young = target.spanned(zone) < young_below && self.request.size() < 8 * MIB;
+        let is_young =
+            self.request.zone() == Zone::Small && target.spanned(Zone::Small) < SMALL_START;
         Terms {
             moves: match self.reach {
                 _ if self.pool.settings.compact => Moves::First,

@@ -113,7 +113,13 @@ impl GraphMemory {
             reusable: BTreeSet::new(),
             unjoined: Vec::new(),
         });
-        freed.unjoined.extend(gate.is_within_capture().then(|| heap.range(node).start));
+        let range = heap.range(node);
+        let mut near = freed.blocks.range(..=range.end).rev().take(2).map(|(_, block)| block.node);
+        if gate.is_within_capture()
+            && near.any(|near| heap.adjoins(near, node) || heap.adjoins(node, near))
+        {
+            freed.unjoined.push(range.start);
+        }
         freed.insert(heap, Block { node, gate, branch: branch.0 });
         None
     }
