@@ -650,6 +650,28 @@ weir_status weir_deallocate(struct weir_resource_ref resource,
                             size_t alignment);
 
 /**
+ * As `weir_deallocate`, without the size and the alignment: it is ordered on `stream` and blocks
+ * in the same way, and adaptors count and log it as the sized free. NULL does nothing.
+ *
+ * A pointer that is not the start of a live block is `WEIR_ERROR_INVALID_ARGUMENT`.
+ * `WEIR_ERROR_UNSUPPORTED` where `weir_find_block` is.
+ */
+weir_status weir_free(struct weir_resource_ref resource, weir_stream stream, void *ptr);
+
+/**
+ * Gives the start and the requested size of the live block that contains the address `inside`.
+ * The block stays its owner's. No stream is touched or waited for.
+ *
+ * `WEIR_ERROR_INVALID_ARGUMENT` if no live block does. An adaptor that keeps no record asks its
+ * upstream, so it also finds blocks that did not come through it. `WEIR_ERROR_UNSUPPORTED` for a
+ * user's resource, unless a pool or a tracking, fallback or routing adaptor lies over it.
+ */
+weir_status weir_find_block(struct weir_resource_ref resource,
+                            const void *inside,
+                            void **start,
+                            size_t *bytes);
+
+/**
  * Allocates memory that is usable at once, on any stream. A pool at its limit may wait for the
  * work that precedes earlier frees.
  */
@@ -1761,6 +1783,11 @@ static inline weir_status weir_deallocate_ptds(struct weir_resource_ref resource
   return weir_deallocate(resource, weir_per_thread(stream), ptr, bytes, alignment);
 }
 #define weir_deallocate weir_deallocate_ptds
+
+static inline weir_status weir_free_ptds(struct weir_resource_ref resource, weir_stream stream, void *ptr) {
+  return weir_free(resource, weir_per_thread(stream), ptr);
+}
+#define weir_free weir_free_ptds
 
 static inline weir_status weir_record_stream_ptds(struct weir_resource_ref resource, weir_stream stream, void *ptr) {
   return weir_record_stream(resource, weir_per_thread(stream), ptr);

@@ -22,6 +22,16 @@ def test_a_limit_refuses_and_can_be_raised(host):
     assert limited.upstream is host
 
 
+def test_a_block_is_found_and_freed_without_its_size(host):
+    limited = weir.LimitAdaptor(host, 1024)
+    ptr = limited.allocate(1000)
+    assert limited.find_block(ptr + 999) == (ptr, 1000)
+    limited.free(ptr)
+    assert (limited.find_block(ptr), limited.live_bytes) == (None, 0)
+    with pytest.raises(weir.InvalidArgumentError, match="not a live block"):
+        limited.free(ptr)
+
+
 def test_a_scope_counts_its_own_allocations(host):
     counted = weir.StatisticsAdaptor(host)
     kept = weir.Buffer(100, counted)

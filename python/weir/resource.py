@@ -7,6 +7,7 @@ from typing import Any, Self
 import weir._abi as abi
 from weir._arguments import Stream, stream_handle, unsigned
 from weir._native import Handle
+from weir.errors import InvalidArgumentError
 
 # So that a resource that comes back from Weir is the object that its user made.
 _known: "weakref.WeakValueDictionary[bytes, Resource]" = weakref.WeakValueDictionary()
@@ -57,6 +58,17 @@ class Resource:
         """Frees a block after the work queued on `stream` so far."""
         abi.deallocate(self._ref, stream_handle(stream), ptr, nbytes, alignment)
 
+    def free(self, ptr: int, stream: Stream = 0) -> None:
+        """As `deallocate`, without the size. It works wherever `find_block` does."""
+        abi.free(self._ref, stream_handle(stream), ptr)
+
+    def find_block(self, inside: int) -> tuple[int, int] | None:
+        """The start and size of the live block that contains an address, or None.
+
+        A `CallbackResource` raises `UnsupportedError`; a `TrackingAdaptor` over it can answer.
+        """
+        return find_block(self._ref, unsigned(inside, 64, "inside"))
+
     def allocate_sync(self, nbytes: int, *, alignment: int = 0) -> int:
         """Gives the address of memory that is usable at once, on any stream."""
         return abi.allocate_sync(self._ref, nbytes, alignment)
@@ -105,6 +117,13 @@ class Resource:
 
     def __repr__(self) -> str:
         return f"<weir.{type(self).__name__} at {id(self):#x}>"
+
+
+def find_block(ref: abi.weir_resource_ref, inside: int) -> tuple[int, int] | None:
+    try:
+        return abi.find_block(ref, inside)
+    except InvalidArgumentError:
+        return None
 
 
 def ref_of(resource: Resource, name: str = "resource") -> abi.weir_resource_ref:

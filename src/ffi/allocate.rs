@@ -1,6 +1,6 @@
 //! Allocating and freeing.
 
-use super::convert::{RawRef, answer_address};
+use super::convert::{RawRef, answer_address, place};
 use crate::driver::{Stream, life};
 use crate::error::{Status, WEIR_OK, guard};
 use crate::resource::Resource;
@@ -84,6 +84,53 @@ fn deallocate_otherwise(
     }
     guard(|| {
         resource.get()?.deallocate(stream, ptr.expose_provenance(), Layout::new(bytes, alignment)?)
+    })
+}
+
+/// As `weir_deallocate`, without the size and the alignment: it is ordered on `stream` and blocks
+/// in the same way, and adaptors count and log it as the sized free. NULL does nothing.
+///
+/// A pointer that is not the start of a live block is `WEIR_ERROR_INVALID_ARGUMENT`.
+/// `WEIR_ERROR_UNSUPPORTED` where `weir_find_block` is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_free(resource: RawRef, stream: Stream, ptr: *mut c_void) -> Status {
+    match resource.native().filter(|_| !ptr.is_null() && life::is_running()) {
+        Some(native) => guard(|| native.free(stream, ptr.expose_provenance())),
+        None => free_otherwise(resource, stream, ptr),
+    }
+}
+
+#[inline(never)]
+fn free_otherwise(resource: RawRef, stream: Stream, ptr: *mut c_void) -> Status {
+    if life::is_forked() {
+        return WEIR_OK;
+    }
+    guard(|| match resource.get()?.free(stream, ptr.expose_provenance()) {
+        // During exit a block may have gone already, and freeing does nothing.
+        Err(_) if !life::is_running() => Ok(()),
+        result => result,
+    })
+}
+
+/// Gives the start and the requested size of the live block that contains the address `inside`.
+/// The block stays its owner's. No stream is touched or waited for.
+///
+/// `WEIR_ERROR_INVALID_ARGUMENT` if no live block does. An adaptor that keeps no record asks its
+/// upstream, so it also finds blocks that did not come through it. `WEIR_ERROR_UNSUPPORTED` for a
+/// user's resource, unless a pool or a tracking, fallback or routing adaptor lies over it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_find_block(
+    resource: RawRef,
+    inside: *const c_void,
+    start: *mut *mut c_void,
+    bytes: *mut usize,
+) -> Status {
+    guard(|| {
+        let start = place(start, "start")?.write(std::ptr::null_mut());
+        let bytes = place(bytes, "bytes")?.write(0);
+        let (address, layout) = resource.get()?.find_block(inside.addr())?;
+        (*start, *bytes) = (std::ptr::with_exposed_provenance_mut(address), layout.bytes());
+        Ok(())
     })
 }
 

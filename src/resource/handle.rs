@@ -173,6 +173,16 @@ impl<'a> ResourceRef<'a> {
         }
     }
 
+    /// As [`Self::deallocate`], for a resource that knows the block's size.
+    #[inline]
+    pub fn free(self, stream: Stream, address: usize) -> Result<()> {
+        match self.kind() {
+            _ if address == 0 => Ok(()),
+            Kind::Native(node) => node.resource.free(stream, address),
+            Kind::Foreign(_) => Err(cannot_find_blocks()),
+        }
+    }
+
     /// A user's resource follows none.
     pub fn ties(self, address: usize) -> Result<Ties> {
         match self.kind() {

@@ -1,6 +1,7 @@
 //! Memory resources: the trait, the two handles, and every resource that Weir supplies.
 
 pub mod adaptor;
+mod blocks;
 pub mod current;
 pub mod debug;
 mod handle;
@@ -64,10 +65,7 @@ pub trait Resource: Any + Send + Sync {
 
     /// Frees the live block that starts at this address, whatever its size.
     fn free(&self, stream: Stream, address: usize) -> Result<()> {
-        match self.find_block(address)? {
-            (start, layout) if start == address => self.deallocate(stream, address, layout),
-            _ => Err(source::not_live(address)),
-        }
+        self.deallocate(stream, address, layout_at(address, self.find_block(address)?)?)
     }
 
     /// The declared streams and the graphs that a live block's free would wait for.
@@ -76,10 +74,17 @@ pub trait Resource: Any + Send + Sync {
     }
 }
 
+/// The layout of a block that was found, if it starts at this address.
+fn layout_at(address: usize, (start, layout): (usize, Layout)) -> Result<Layout> {
+    if start == address { Ok(layout) } else { Err(source::not_live(address)) }
+}
+
 fn cannot_record_stream() -> Error {
     Error::Unsupported("this resource cannot follow further streams that use a block".into())
 }
 
 fn cannot_find_blocks() -> Error {
-    Error::Unsupported("this resource keeps no record of its blocks' sizes".into())
+    Error::Unsupported(
+        "this resource keeps no record of its blocks; put a tracking adaptor over it".into(),
+    )
 }

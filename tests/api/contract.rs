@@ -16,6 +16,7 @@ macro_rules! cases {
             every_alignment_up_to_2_mib_is_honoured
             impossible_requests_are_refused_and_leave_it_usable
             a_wrong_free_is_refused_and_changes_nothing
+            a_block_is_found_from_inside_and_freed_without_its_size
             a_freed_block_is_not_reused_under_its_work
             synchronous_memory_is_usable_at_once_on_any_stream
             every_owner_keeps_it_alive_and_equal_resources_share_blocks
@@ -157,6 +158,35 @@ pub fn a_wrong_free_is_refused_and_changes_nothing(_: &Gpu, make: Make) {
     resource.free(&stream, block);
     refused(resource.try_free(&stream, block), WEIR_ERROR_INVALID_ARGUMENT, "");
     round_trip(*resource, &stream, 8 * KIB);
+}
+
+pub fn a_block_is_found_from_inside_and_freed_without_its_size(_: &Gpu, make: Make) {
+    let (mut resource, stream) = (make(), Stream::new());
+    if resource.has(crate::mock::COLOUR) {
+        let block = resource.allocate(&stream, KIB);
+        refused(resource.find_block(block.address), WEIR_ERROR_UNSUPPORTED, "tracking");
+        refused(resource.free_unsized(&stream, block.address), WEIR_ERROR_UNSUPPORTED, "tracking");
+        resource.free(&stream, block);
+        resource = create!(weir_tracking_adaptor_create(resource.0, false)).unwrap();
+    }
+    let requests = [(2, 0), (1000, 64 * KIB), (MIB + 1, 0), (3 * MIB, 0)];
+    let blocks =
+        requests.map(|(bytes, align)| resource.try_allocate(&stream, bytes, align).unwrap());
+    for block in blocks {
+        for inside in [block.address, block.address + 1, block.range().end - 1] {
+            assert_eq!(resource.find_block(inside).unwrap(), block.range());
+        }
+        assert_ne!(resource.find_block(block.range().end).ok(), Some(block.range()));
+        let not_live = |address| {
+            refused(resource.free_unsized(&stream, address), WEIR_ERROR_INVALID_ARGUMENT, "live")
+        };
+        not_live(block.address + 1);
+        write(*resource, block, &stream, 3);
+        resource.free_unsized(&stream, block.address).unwrap();
+        not_live(block.address);
+        refused(resource.find_block(block.address + 1), WEIR_ERROR_INVALID_ARGUMENT, "live");
+    }
+    resource.free_unsized(&stream, 0).unwrap();
 }
 
 pub fn a_freed_block_is_not_reused_under_its_work(_: &Gpu, make: Make) {

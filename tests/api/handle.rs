@@ -152,6 +152,16 @@ impl Ref {
         call!(weir_deallocate_sync(self.0, block.ptr(), block.bytes, block.alignment))
     }
 
+    pub fn free_unsized(self, stream: &Stream, address: usize) -> Outcome {
+        call!(weir_free(self.0, raw(stream), address as *mut c_void))
+    }
+
+    pub fn find_block(self, inside: usize) -> Outcome<Range<usize>> {
+        let mut start = null_mut();
+        let bytes = get!(weir_find_block(self.0, inside as *const c_void, &raw mut start))?;
+        Ok(start as usize..start as usize + bytes)
+    }
+
     #[track_caller]
     pub fn allocate(self, stream: &Stream, bytes: usize) -> Block {
         self.try_allocate(stream, bytes, 0).unwrap()

@@ -22,6 +22,7 @@ mod pool_properties;
 mod properties;
 mod remapping;
 mod sharing;
+mod sizeless;
 mod spilling;
 mod streams;
 mod stress;

@@ -56,6 +56,17 @@ void tracking_lists_what_is_outstanding() {
   CHECK(tracked.outstanding().empty());
 }
 
+void a_block_is_found_and_freed_without_its_size() {
+  const weir::statistics_adaptor counted{weir::host_resource()};
+  char* block = static_cast<char*>(counted.allocate(77));
+  const auto found = counted.find_block(block + 76);
+  CHECK(found && found->start == block && found->bytes == 77);
+  counted.free({}, block);
+  CHECK_EQUAL(counted.counters().live_bytes, 0);
+  CHECK(!counted.find_block(block));
+  CHECK_CONTAINS(standard_error_of([&] { counted.free({}, block); }), "not freed");
+}
+
 void a_label_lasts_for_its_scope() {
   const weir::tracking_adaptor tracked{weir::host_resource()};
   const auto allocate_as = [&](const char* text) {
@@ -143,6 +154,7 @@ int main() {
   RUN(a_limit_is_out_of_memory_and_can_move());
   RUN(statistics_nest());
   RUN(tracking_lists_what_is_outstanding());
+  RUN(a_block_is_found_and_freed_without_its_size());
   RUN(a_label_lasts_for_its_scope());
   RUN(logging_writes_to_the_path());
   RUN(a_failure_callback_can_make_room_and_dies_with_its_adaptor());

@@ -200,7 +200,7 @@ class Sweep:
         if self.function.result == "weir_status" and status != "OK":
             self.assertGreater(driver.weir_sim_get(b"injected"), injected, call.message)
             self.assertIn(status, ("CUDA", "OUT_OF_MEMORY"), call.message)
-            self.assertNotIn("deallocate", self.function.name, call.message)
+            self.assertNotRegex(self.function.name, "deallocate|weir_free", call.message)
             self.assertEqual(call.world.counters(), before, call.message)
             self.assertEqual(call.run(), "OK", call.message)
 

@@ -50,7 +50,7 @@ RESOURCES = {
 }
 # The kinds of resource that a function is called on; any other is called on a pool.
 SUBJECTS = {
-    r"(de)?allocate|buffer_create$": [
+    r"(de)?allocate|free$|find_block|buffer_create$": [
         *(kind for kind in RESOURCES if kind != "imported"),
         "budget",
     ],
@@ -258,7 +258,7 @@ class World:
             return self.ref(self.subject)
         if not kind.endswith("*"):
             return NUMBERS.get(name, 0)
-        if is_result(name):
+        if is_result(name) or function == "weir_find_block" and name in ("start", "bytes"):
             return c.pointer(blank(kind[:-1]))
         if function == "weir_string_free":
             return self.get("weir_statistics_to_json", self.weir_statistics)
@@ -267,7 +267,7 @@ class World:
             return text if kind == "char*" else c.pointer(c.c_char_p(text))
         if name == "ptr" and function == "weir_ipc_close":
             return self.opened(self.get("weir_ipc_open", 0, c.byref(self.weir_ipc_handle)))
-        if name == "ptr":
+        if name in ("ptr", "inside"):
             return self.new_block(self.subject)
         if name == "pool_handle":
             return self.get("weir_driver_pool_get_pool_handle", self.ref("driver_pool"))

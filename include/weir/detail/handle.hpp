@@ -16,6 +16,12 @@ inline constexpr int current_device = -1;
 /// Whether a handle has the stream-ordered calls as well as the synchronous ones.
 enum class ordering { synchronous, stream_ordered };
 
+/// Where a live block starts, and the size that was asked for.
+struct found_block {
+  void* start;
+  std::size_t bytes;
+};
+
 namespace detail {
 
 /// Raises an alignment. One that is not a power of two is left for the library to refuse.
@@ -44,6 +50,16 @@ class synchronous_calls {
   }
   void deallocate(void* ptr, std::size_t bytes, std::size_t alignment) const noexcept {
     deallocate_sync(ptr, bytes, alignment);
+  }
+
+  /// The live block that contains an address, if there is one. Throws if the resource keeps no
+  /// record of its blocks.
+  std::optional<found_block> find_block(const void* inside) const {
+    found_block found{};
+    const weir_status status = weir_find_block(raw_, inside, &found.start, &found.bytes);
+    if (status == WEIR_ERROR_INVALID_ARGUMENT && *this) return std::nullopt;
+    check(status);
+    return found;
   }
 
   /// For the C ABI. It is valid as long as the resource lives, through any owner.
@@ -85,6 +101,12 @@ class stream_ordered_calls : public synchronous_calls {
   void deallocate(stream_ref stream, void* ptr, std::size_t bytes,
                   std::size_t alignment = default_alignment) const noexcept {
     report_free(weir_deallocate(raw_, stream.get(), ptr, bytes, alignment));
+  }
+
+  /// As `deallocate`, for a resource that can find its blocks. The parentheses keep a
+  /// function-like `free` macro away.
+  void(free)(stream_ref stream, void* ptr) const noexcept {
+    report_free(weir_free(raw_, stream.get(), ptr));
   }
 
   /// Declares that `stream` also uses the block, so that its free waits for that stream too.

@@ -1,6 +1,7 @@
 //! Raises the alignment of requests.
 
 use super::forward::{Adaptor, Call};
+use crate::driver::Stream;
 use crate::error::Result;
 use crate::resource::{AnyResource, ResourceRef};
 use crate::size::Layout;
@@ -35,5 +36,9 @@ impl Adaptor for MinimumAlignment {
 
     fn give_back(&self, call: Call, address: usize, layout: Layout) -> Result<()> {
         call.deallocate(self.inner(), address, self.raise(layout)?)
+    }
+
+    fn give_back_unsized(&self, stream: Stream, address: usize) -> Result<()> {
+        self.inner().free(stream, address)
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::driver::Stream;
 use crate::error::Result;
-use crate::order::KeptStream;
-use crate::resource::{Query, Resource, ResourceRef};
+use crate::order::{KeptStream, Ties};
+use crate::resource::{Query, Resource, ResourceRef, layout_at};
 use crate::size::Layout;
 
 /// The form of a call.
@@ -63,6 +63,19 @@ pub trait Adaptor: Send + Sync + 'static {
     fn declare(&self, address: usize, stream: &KeptStream) -> Result<()> {
         self.inner().record_stream(address, stream)
     }
+
+    fn locate(&self, inside: usize) -> Result<(usize, Layout)> {
+        self.inner().find_block(inside)
+    }
+
+    /// Finds the size and goes through [`Self::give_back`], so that accounts and logs stay right.
+    fn give_back_unsized(&self, stream: Stream, address: usize) -> Result<()> {
+        self.give_back(Call::On(stream), address, layout_at(address, self.locate(address)?)?)
+    }
+
+    fn ties_of(&self, address: usize) -> Result<Ties> {
+        self.inner().ties(address)
+    }
 }
 
 impl<A: Adaptor> Resource for A {
@@ -92,5 +105,17 @@ impl<A: Adaptor> Resource for A {
 
     fn record_stream(&self, address: usize, stream: &KeptStream) -> Result<()> {
         self.declare(address, stream)
+    }
+
+    fn find_block(&self, inside: usize) -> Result<(usize, Layout)> {
+        self.locate(inside)
+    }
+
+    fn free(&self, stream: Stream, address: usize) -> Result<()> {
+        self.give_back_unsized(stream, address)
+    }
+
+    fn ties(&self, address: usize) -> Result<Ties> {
+        self.ties_of(address)
     }
 }

@@ -1,9 +1,9 @@
 //! Admits one thread at a time to a resource that is not thread-safe.
 
 use super::forward::{Adaptor, Call};
-use crate::driver::life;
+use crate::driver::{Stream, life};
 use crate::error::Result;
-use crate::order::KeptStream;
+use crate::order::{KeptStream, Ties};
 use crate::resource::{AnyResource, Query, ResourceRef};
 use crate::size::Layout;
 use crate::sync::ReentrantMutex;
@@ -44,5 +44,20 @@ impl Adaptor for Lock {
     fn declare(&self, address: usize, stream: &KeptStream) -> Result<()> {
         let _turn = self.turn.lock();
         self.inner().record_stream(address, stream)
+    }
+
+    fn locate(&self, inside: usize) -> Result<(usize, Layout)> {
+        let _turn = self.turn.lock();
+        self.inner().find_block(inside)
+    }
+
+    fn give_back_unsized(&self, stream: Stream, address: usize) -> Result<()> {
+        let _turn = self.turn.lock();
+        self.inner().free(stream, address)
+    }
+
+    fn ties_of(&self, address: usize) -> Result<Ties> {
+        let _turn = self.turn.lock();
+        self.inner().ties(address)
     }
 }

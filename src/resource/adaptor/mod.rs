@@ -1,7 +1,6 @@
 //! Resources that own another and add one behaviour to it.
 
 mod alignment;
-mod blocks;
 mod branches;
 mod failure_callback;
 mod fallback;
@@ -19,7 +18,6 @@ mod stream_ordered;
 mod tracking;
 
 pub use alignment::MinimumAlignment;
-pub(super) use blocks::Blocks;
 pub use branches::branches;
 pub use failure_callback::{Failure, FailureCallback};
 pub use fallback::Fallback;

@@ -1,10 +1,10 @@
 //! Two upstreams that act as one resource, whatever rule picks between them.
 
-use super::blocks::Blocks;
 use super::forward::{Adaptor, Call};
 use crate::driver::{Entered, life};
 use crate::error::{Error, Result};
-use crate::order::{Home, KeptStream};
+use crate::order::{Home, KeptStream, Ties};
+use crate::resource::blocks::Blocks;
 use crate::resource::pool_properties::refuse_if;
 use crate::resource::property::{
     self, WEIR_PROPERTY_DEVICE, WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_HOST_ACCESSIBLE,
@@ -50,8 +50,9 @@ pub struct Pair<R> {
     pub(super) rule: R,
     first: Side,
     second: Side,
-    /// The second's live blocks. Neither size nor address tells: one may be carved from the other.
-    of_second: Blocks<()>,
+    /// Whether each live block is the second's. The sides cannot be asked: one may be carved from
+    /// the other, which would then take the slab for the block.
+    is_second: Blocks<bool>,
     home: Option<Home>,
     stream_ordered: bool,
 }
@@ -80,7 +81,7 @@ impl<R: Rule> Pair<R> {
             adopted: home.filter(|_| own.is_none()),
         };
         let (first, second) = (side(first, homes.0), side(second, homes.1));
-        Ok(Self { rule, first, second, of_second: Blocks::new(), home, stream_ordered })
+        Ok(Self { rule, first, second, is_second: Blocks::new(), home, stream_ordered })
     }
 
     pub(super) fn second_upstream(&self) -> ResourceRef<'_> {
@@ -88,13 +89,23 @@ impl<R: Rule> Pair<R> {
     }
 
     pub(super) fn allocate_first(&self, call: Call, layout: Layout) -> Result<usize> {
-        self.first.allocate(call, layout)
+        self.allocate_from(false, call, layout)
     }
 
     pub(super) fn allocate_second(&self, call: Call, layout: Layout) -> Result<usize> {
-        self.second
-            .allocate(call, layout)
-            .inspect(|&address| _ = self.of_second.insert(address, ()))
+        self.allocate_from(true, call, layout)
+    }
+
+    fn allocate_from(&self, is_second: bool, call: Call, layout: Layout) -> Result<usize> {
+        let address = self.side(is_second).allocate(call, layout)?;
+        self.is_second.insert(address, layout, is_second);
+        Ok(address)
+    }
+
+    /// A block that the pair does not know is left to the first to refuse.
+    fn server_of(&self, address: usize) -> ResourceRef<'_> {
+        let is_second = self.is_second.with(address, |_, is_second| *is_second);
+        self.side(is_second.unwrap_or(false)).resource.as_ref()
     }
 
     /// Whether a call works must not depend on the side that it happens to reach.
@@ -124,8 +135,10 @@ impl<R: Rule> Adaptor for Pair<R> {
 
     fn give_back(&self, call: Call, address: usize, layout: Layout) -> Result<()> {
         self.admit(call)?;
-        self.of_second
-            .release(address, |note| self.side(note.is_some()).deallocate(call, address, layout))
+        self.is_second.release(address, |entry| {
+            let is_second = entry.is_some_and(|&(_, is_second)| is_second);
+            self.side(is_second).deallocate(call, address, layout)
+        })
     }
 
     fn answer(&self, query: &mut Query<'_>) -> Result<bool> {
@@ -146,7 +159,14 @@ impl<R: Rule> Adaptor for Pair<R> {
     }
 
     fn declare(&self, address: usize, stream: &KeptStream) -> Result<()> {
-        let side = self.side(self.of_second.get(address, |()| ()).is_some());
-        side.resource.as_ref().record_stream(address, stream)
+        self.server_of(address).record_stream(address, stream)
+    }
+
+    fn locate(&self, inside: usize) -> Result<(usize, Layout)> {
+        self.is_second.containing(inside, |_| true)
+    }
+
+    fn ties_of(&self, address: usize) -> Result<Ties> {
+        self.server_of(address).ties(address)
     }
 }

@@ -1,9 +1,9 @@
 //! Remembers every outstanding block.
 
-use super::blocks::Blocks;
 use super::forward::{Adaptor, Call};
 use crate::driver::{Stream, life};
 use crate::error::{Result, warn};
+use crate::resource::blocks::Blocks;
 use crate::resource::source::{not_live, wrong_size};
 use crate::resource::{AnyResource, ResourceRef, label};
 use crate::size::Layout;
@@ -77,7 +77,8 @@ impl Tracking {
     }
 
     pub fn label_at(&self, address: usize) -> Option<String> {
-        self.blocks.get(address, |block| Some(block.label.as_ref()?.to_string_lossy().into()))?
+        let label = self.blocks.with(address, |_, block| block.label.clone())??;
+        Some(label.to_string_lossy().into())
     }
 
     pub fn report(&self) -> String {
@@ -104,7 +105,7 @@ impl Adaptor for Tracking {
             stack: self.capture_stacks.then(|| Arc::new(Backtrace::force_capture())),
             serial: self.made.fetch_add(1, Ordering::Relaxed),
         };
-        if self.blocks.insert(address, block).is_some() {
+        if self.blocks.insert(address, layout, block).is_some() {
             warn(format_args!(
                 "{address:#x} was allocated again, but its tracking adaptor saw no free"
             ));
@@ -113,13 +114,17 @@ impl Adaptor for Tracking {
     }
 
     fn give_back(&self, call: Call, address: usize, layout: Layout) -> Result<()> {
-        self.blocks.release(address, |block| match block.map(|block| block.layout.bytes()) {
+        self.blocks.release(address, |block| match block.map(|(layout, _)| layout.bytes()) {
             None => Err(not_live(address)),
             Some(bytes) if bytes != layout.bytes() => {
                 Err(wrong_size(address, bytes, layout.bytes()))
             }
             Some(_) => call.deallocate(self.inner(), address, layout),
         })
+    }
+
+    fn locate(&self, inside: usize) -> Result<(usize, Layout)> {
+        self.blocks.containing(inside, |_| true)
     }
 }
 

@@ -3,7 +3,8 @@
 use crate::driver::{CaptureStatus, Context, Device, Stream, life, transfer};
 use crate::error::Result;
 use crate::order::{Bound, Home, KeptStream};
-use crate::resource::adaptor::{Adaptor, Blocks, Call};
+use crate::resource::adaptor::{Adaptor, Call};
+use crate::resource::blocks::Blocks;
 use crate::resource::property::WEIR_PROPERTY_HOST_ACCESSIBLE;
 use crate::resource::{AnyResource, ResourceRef};
 use crate::size::Layout;
@@ -15,9 +16,9 @@ pub struct Poison {
     upstream: AnyResource,
     home: Option<Home>,
     on_host: bool,
-    /// The sizes of the blocks that only their freeing stream can still be using. Writing to any
+    /// The blocks that only their freeing stream can still be using. Writing to any
     /// other, which a graph or a declared stream shares, could spoil a correct program's data.
-    private: Blocks<usize>,
+    private: Blocks<()>,
 }
 
 impl Poison {
@@ -65,14 +66,14 @@ impl Adaptor for Poison {
     fn obtain(&self, call: Call, layout: Layout) -> Result<usize> {
         let address = call.allocate(self.inner(), layout)?;
         if matches!(self.is_in_capture(call), Ok(false)) {
-            self.private.insert(address, layout.bytes());
+            self.private.insert(address, layout, ());
         }
         Ok(address)
     }
 
     fn give_back(&self, call: Call, address: usize, layout: Layout) -> Result<()> {
-        self.private.release(address, |bytes| {
-            if bytes == Some(&layout.bytes())
+        self.private.release(address, |entry| {
+            if entry.is_some_and(|(allocated, ())| allocated.bytes() == layout.bytes())
                 && life::is_running()
                 && matches!(self.is_in_capture(call), Ok(false))
             {

@@ -11,11 +11,11 @@ use crate::error::{Error, Result};
 use crate::order::janitor::{self, Effort};
 use crate::order::{Gate, Home, KeptStream, Progress, Ties};
 use crate::resource::adaptor::{Adaptor, Call};
-use crate::resource::source::{not_live, wrong_size};
+use crate::resource::blocks::Blocks;
+use crate::resource::source::not_live;
 use crate::resource::{AnyResource, ResourceRef};
 use crate::size::{Layout, MIB};
 use crate::sync::Mutex;
-use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
 const RED_ZONE: usize = 256;
@@ -73,8 +73,8 @@ impl Freed {
 pub struct Quarantine {
     pool: AnyResource,
     home: Home,
-    /// With the size that was asked for.
-    live: Mutex<FxHashMap<usize, (Block, usize, Ties)>>,
+    /// By the layout that was asked for.
+    live: Blocks<(Block, Ties)>,
     freed: Mutex<Freed>,
 }
 
@@ -90,7 +90,7 @@ impl Quarantine {
     pub fn new(pool: AnyResource) -> Result<Self> {
         let homeless = || Error::Internal("a pool of device memory has no device".into());
         let home = pool.as_ref().home()?.ok_or_else(homeless)?;
-        Ok(Self { pool, home, live: Mutex::default(), freed: Mutex::default() })
+        Ok(Self { pool, home, live: Blocks::new(), freed: Mutex::default() })
     }
 
     fn advance(&self, effort: Effort) {
@@ -129,7 +129,7 @@ impl Adaptor for Quarantine {
         let _entered = self.home.enter()?;
         let block = self.place(layout)?;
         block.heap.inspect(|heap| heap.allow(block.address, layout.bytes()));
-        self.live.lock().insert(block.address, (block, layout.bytes(), ties));
+        self.live.insert(block.address, layout, (block, ties));
         Ok(block.address)
     }
 
@@ -137,13 +137,7 @@ impl Adaptor for Quarantine {
         if !life::is_running() {
             return Ok(());
         }
-        let mut live = self.live.lock();
-        let bytes = live.get(&address).ok_or_else(|| not_live(address))?.1;
-        if bytes != layout.bytes() {
-            return Err(wrong_size(address, bytes, layout.bytes()));
-        }
-        let (block, _, ties) = live.remove(&address).ok_or_else(|| not_live(address))?;
-        drop(live);
+        let (block, ties) = self.live.take(address, layout.bytes(), |_| true)?;
         let mut gate = ties.into_gate(|_, _| None);
         match call {
             Call::On(stream) => {
@@ -159,10 +153,18 @@ impl Adaptor for Quarantine {
     }
 
     fn declare(&self, address: usize, stream: &KeptStream) -> Result<()> {
-        let (capture, mut live) = (stream.capture()?, self.live.lock());
-        let (_, _, ties) = live.get_mut(&address).ok_or_else(|| not_live(address))?;
-        ties.declare(stream, capture.as_ref());
-        Ok(())
+        let capture = stream.capture()?;
+        let declared =
+            self.live.with(address, |_, (_, ties)| ties.declare(stream, capture.as_ref()));
+        declared.ok_or_else(|| not_live(address))
+    }
+
+    fn locate(&self, inside: usize) -> Result<(usize, Layout)> {
+        self.live.containing(inside, |_| true)
+    }
+
+    fn ties_of(&self, address: usize) -> Result<Ties> {
+        self.live.with(address, |_, (_, ties)| ties.clone()).ok_or_else(|| not_live(address))
     }
 }
 

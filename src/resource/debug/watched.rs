@@ -2,7 +2,7 @@
 
 use crate::driver::Stream;
 use crate::error::{Error, Result, warn};
-use crate::order::KeptStream;
+use crate::order::{KeptStream, Ties};
 use crate::resource::adaptor::Tracking;
 use crate::resource::pool::{Pool, Snapshot};
 use crate::resource::{AnyResource, Resource, ResourceRef};
@@ -96,5 +96,17 @@ impl Resource for Watched {
 
     fn record_stream(&self, address: usize, stream: &KeptStream) -> Result<()> {
         self.layers.as_ref().record_stream(address, stream)
+    }
+
+    fn find_block(&self, inside: usize) -> Result<(usize, Layout)> {
+        self.layers.as_ref().find_block(inside)
+    }
+
+    fn free(&self, stream: Stream, address: usize) -> Result<()> {
+        self.layers.as_ref().free(stream, address)
+    }
+
+    fn ties(&self, address: usize) -> Result<Ties> {
+        self.layers.as_ref().ties(address)
     }
 }

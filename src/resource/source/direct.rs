@@ -1,14 +1,13 @@
 //! Host, pinned, device and managed memory, one system allocation for each block.
 
-use super::{allocate_aligned, device_traits, free_later, is_settled, not_live, wrong_size};
+use super::{allocate_aligned, device_traits, free_later, is_settled, not_live};
 use crate::driver::{Attribute, Context, Device, Stream, host, life, memory};
 use crate::error::{Error, Result};
 use crate::order::janitor::{self, Effort};
 use crate::order::{Gate, Home, KeptStream, Progress, Ties};
+use crate::resource::blocks::Blocks;
 use crate::resource::{Query, Resource, ResourceRef, Traits, neighbours};
 use crate::size::{Bytes, Layout};
-use crate::sync::SpinLock;
-use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -51,13 +50,12 @@ impl Origin {
 struct Block {
     origin: Origin,
     base: usize,
-    bytes: usize,
     ties: Ties,
     token: Option<Box<dyn Send>>,
 }
 
 /// One table for the process, since equal resources free each other's blocks.
-static LIVE: SpinLock<BTreeMap<usize, Block>> = SpinLock::new(BTreeMap::new());
+static LIVE: Blocks<Block> = Blocks::new();
 
 pub struct Direct {
     origin: Origin,
@@ -117,13 +115,17 @@ impl Direct {
 
     /// Gives a live block a token, which is dropped when any equal resource frees the block.
     pub fn attach(&self, address: usize, token: Box<dyn Send>) -> Result<()> {
-        self.with_block(address, |block| block.token = Some(token))
+        let mut token = Some(token);
+        self.with_block(address, |block| std::mem::swap(&mut block.token, &mut token))
     }
 
     fn with_block<T>(&self, address: usize, visit: impl FnOnce(&mut Block) -> T) -> Result<T> {
-        let mut live = LIVE.lock();
-        let block = live.get_mut(&address).filter(|block| block.origin.kind == self.origin.kind);
-        block.map(visit).ok_or_else(|| not_live(address))
+        let visited = LIVE.with(address, |_, block| self.owns(block).then(|| visit(block)));
+        visited.flatten().ok_or_else(|| not_live(address))
+    }
+
+    fn owns(&self, block: &Block) -> bool {
+        block.origin.kind == self.origin.kind
     }
 
     fn obtain(&self, layout: Layout, ties: Ties) -> Result<usize> {
@@ -147,26 +149,13 @@ impl Direct {
             }
             error => Err(error),
         })?;
-        LIVE.lock()
-            .insert(address, Block { origin, base, bytes: layout.bytes(), ties, token: None });
+        LIVE.insert(address, layout, Block { origin, base, ties, token: None });
         Ok(address)
     }
 
     /// Takes a live block, lets `order` add to its gate, and frees it once that is open.
     fn release(&self, address: usize, layout: Layout, order: impl FnOnce(&mut Gate)) -> Result<()> {
-        let mut live = LIVE.lock();
-        let block = match live.entry(address) {
-            std::collections::btree_map::Entry::Occupied(entry)
-                if entry.get().origin.kind == self.origin.kind =>
-            {
-                if entry.get().bytes != layout.bytes() {
-                    return Err(wrong_size(address, entry.get().bytes, layout.bytes()));
-                }
-                entry.remove()
-            }
-            _ => return Err(not_live(address)),
-        };
-        drop(live);
+        let block = LIVE.take(address, layout.bytes(), |block| self.owns(block))?;
         drop(block.token);
         let mut gate = block.ties.into_gate(|_, _| None);
         order(&mut gate);
@@ -214,5 +203,13 @@ impl Resource for Direct {
     fn record_stream(&self, address: usize, stream: &KeptStream) -> Result<()> {
         let capture = stream.capture()?;
         self.with_block(address, |block| block.ties.declare(stream, capture.as_ref()))
+    }
+
+    fn find_block(&self, inside: usize) -> Result<(usize, Layout)> {
+        LIVE.containing(inside, |block| self.owns(block))
+    }
+
+    fn ties(&self, address: usize) -> Result<Ties> {
+        self.with_block(address, |block| block.ties.clone())
     }
 }

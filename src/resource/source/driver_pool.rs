@@ -1,16 +1,16 @@
 //! The driver's own pool, the one behind `cudaMallocAsync`.
 
-use super::{allocate_aligned, free_later, is_settled, not_live, wrong_size};
+use super::{allocate_aligned, free_later, is_settled, not_live};
 use crate::driver::{
     self, Attribute, CaptureStatus, Device, ExportKind, NativePool, Relaxed, Stream, life,
 };
 use crate::error::{Error, Result};
 use crate::order::{Bound, Capture, Gate, Home, Position, Progress, Standing, Timeline};
+use crate::resource::blocks::Blocks;
 use crate::resource::pool_properties::{PoolProperties, WEIR_UNLIMITED, refuse_if};
 use crate::resource::{Query, Resource, ResourceRef, Traits, neighbours};
 use crate::size::{Layout, MIB};
 use crate::sync::SpinLock;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The driver grows a pool in steps, so it can find the card full with up to this much left.
@@ -20,13 +20,12 @@ const GROWTH_STEP: usize = 64 * MIB;
 struct Block {
     pool: usize,
     base: usize,
-    bytes: usize,
     /// A block from a capture exists only if that makes a graph.
     born_in: Option<Arc<Capture>>,
 }
 
 /// One table for the process, since resources over one pool free each other's blocks.
-static LIVE: SpinLock<BTreeMap<usize, Block>> = SpinLock::new(BTreeMap::new());
+static LIVE: Blocks<Block> = Blocks::new();
 
 /// A block as another process can import it.
 pub struct SharedBlock {
@@ -92,19 +91,20 @@ impl DriverPool {
     }
 
     pub fn export_block(&self, address: usize) -> Result<SharedBlock> {
-        let block = self.block(&LIVE.lock(), address)?;
+        let (layout, block) = self.block(address)?;
         let _entered = self.home.context.enter()?;
         Ok(SharedBlock {
             token: self.pool.export_block(block.base)?,
             offset: address - block.base,
-            bytes: block.bytes,
+            bytes: layout.bytes(),
         })
     }
 
     pub fn import_block(&self, shared: &SharedBlock) -> Result<usize> {
+        let layout = Layout::new(shared.bytes, 0)?;
         let _entered = self.home.context.enter()?;
         let base = self.pool.import_block(shared.token)?;
-        Ok(self.enter(base, base + shared.offset, shared.bytes, None))
+        Ok(self.enter(base, base + shared.offset, layout, None))
     }
 
     /// Whether a refused request was within the pool's own maximum size.
@@ -154,18 +154,16 @@ impl DriverPool {
         &self,
         base: usize,
         address: usize,
-        bytes: usize,
+        layout: Layout,
         born_in: Option<Arc<Capture>>,
     ) -> usize {
-        LIVE.lock().insert(address, Block { pool: self.handle(), base, bytes, born_in });
+        LIVE.insert(address, layout, Block { pool: self.handle(), base, born_in });
         address
     }
 
-    fn block(&self, live: &BTreeMap<usize, Block>, address: usize) -> Result<Block> {
-        live.get(&address)
-            .cloned()
-            .filter(|block| block.pool == self.handle())
-            .ok_or_else(|| not_live(address))
+    fn block(&self, address: usize) -> Result<(Layout, Block)> {
+        let found = LIVE.with(address, |layout, block| (layout, block.clone()));
+        found.filter(|(_, block)| block.pool == self.handle()).ok_or_else(|| not_live(address))
     }
 }
 
@@ -224,20 +222,14 @@ impl Resource for DriverPool {
         let (base, address) = self.with_room(layout.bytes(), || {
             allocate_aligned(layout, allocate, |base| self.pool.free(stream, base))
         })?;
-        Ok(self.enter(base, address, layout.bytes(), born_in))
+        Ok(self.enter(base, address, layout, born_in))
     }
 
     fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
         if !life::is_running() {
             return Ok(());
         }
-        let mut live = LIVE.lock();
-        let block = self.block(&live, address)?;
-        if block.bytes != layout.bytes() {
-            return Err(wrong_size(address, block.bytes, layout.bytes()));
-        }
-        live.remove(&address);
-        drop(live);
+        let block = LIVE.take(address, layout.bytes(), |block| block.pool == self.handle())?;
         let settled = Bound::new(stream, &self.home).is_ok_and(|bound| {
             // A capture refuses a block from outside any graph as it does an unknown address.
             let outside = matches!(capture_of(&bound), Ok(None));
@@ -270,5 +262,9 @@ impl Resource for DriverPool {
 
     fn equals(&self, other: ResourceRef<'_>) -> bool {
         other.downcast::<Self>().is_some_and(|other| other.handle() == self.handle())
+    }
+
+    fn find_block(&self, inside: usize) -> Result<(usize, Layout)> {
+        LIVE.containing(inside, |block| block.pool == self.handle())
     }
 }

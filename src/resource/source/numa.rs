@@ -4,18 +4,17 @@ use super::not_live;
 use crate::driver::host::{self, Region};
 use crate::driver::{Context, Device, Stream, memory};
 use crate::error::{Error, Result};
+use crate::resource::blocks::Blocks;
 use crate::resource::property::{self, WEIR_PROPERTY_STREAM_ORDERED};
 use crate::resource::{Query, Resource, Traits};
 use crate::size::{Bytes, Layout};
-use crate::sync::Mutex;
-use rustc_hash::FxHashMap;
 
 /// Synchronous only. Faulting huge pages in from several threads and then registering them is
 /// several times faster than the driver's own pinned allocation.
 pub struct PinnedRegions {
     node: i32,
     context: Context,
-    regions: Mutex<FxHashMap<usize, Region>>,
+    regions: Blocks<Region>,
 }
 
 impl PinnedRegions {
@@ -25,7 +24,7 @@ impl PinnedRegions {
         if !host::has_node(node) {
             return Err(Error::InvalidArgument(format!("there is no NUMA node {node}")));
         }
-        Ok(Self { node, context: device.context()?, regions: Mutex::default() })
+        Ok(Self { node, context: device.context()?, regions: Blocks::new() })
     }
 }
 
@@ -49,15 +48,20 @@ impl Resource for PinnedRegions {
             )),
             error => error,
         })?;
-        self.regions.lock().insert(address, region);
+        self.regions.insert(address, layout, region);
         Ok(address)
     }
 
     fn deallocate_sync(&self, address: usize, _: Layout) -> Result<()> {
         let _entered = self.context.enter()?;
-        memory::unpin(address)?;
-        let region = self.regions.lock().remove(&address);
-        region.map(drop).ok_or_else(|| not_live(address))
+        self.regions.release(address, |region| match region {
+            Some(_) => memory::unpin(address),
+            None => Err(not_live(address)),
+        })
+    }
+
+    fn find_block(&self, inside: usize) -> Result<(usize, Layout)> {
+        self.regions.containing(inside, |_| true)
     }
 
     fn property(&self, query: &mut Query<'_>) -> Result<bool> {
