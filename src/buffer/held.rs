@@ -5,37 +5,8 @@
 
 use super::Buffer;
 use super::release::report;
-use super::usage::Usage;
-use crate::order::janitor::{self, Effort};
-use crate::order::{Gate, Position, Progress, Standing, Timeline};
-use crate::resource::AnyResource;
-use crate::sync::Mutex;
+use crate::order::{Destination, Gate, Position, Standing, Timeline, free_later};
 use std::sync::Arc;
-use std::time::Duration;
-
-/// A pool that is out of memory waits for a free that another thread has begun. The wait is
-/// bounded, because the free may be a user's function that is waiting for this thread.
-const LONGEST_WAIT: Duration = Duration::from_millis(200);
-
-struct Held {
-    resource: AnyResource,
-    usage: Usage,
-    /// The stream's work before the buffer was destroyed.
-    gate: Gate,
-}
-
-impl Held {
-    fn is_over(&mut self, effort: Effort) -> bool {
-        if self.usage.is_in_a_graph() || self.gate.is_held_by_graph() {
-            return false;
-        }
-        if effort == Effort::Force {
-            let _ = self.gate.tickets.fence_contexts();
-        }
-        self.gate.tickets.poll();
-        self.gate.progress() == Progress::Complete
-    }
-}
 
 impl Buffer {
     /// False if the block is to be freed now: its only graph is the one being captured, which the
@@ -67,16 +38,9 @@ impl Buffer {
                 }
             }
         }
-        let held = Mutex::new(Some(Held { resource, usage, gate }));
-        janitor::add(move |effort| {
-            let Some(mut waiting) = held.try_lock_for(LONGEST_WAIT) else { return false };
-            let over = waiting.take_if(|held| held.is_over(effort));
-            if let Some(held) = &over {
-                report(held.resource.as_ref().deallocate_sync(address, layout));
-            }
-            let done = waiting.is_none();
-            drop(waiting);
-            done
+        free_later(gate, usage.graphs, Destination::Resource, move || {
+            report(resource.as_ref().deallocate_sync(address, layout));
+            true
         });
         true
     }

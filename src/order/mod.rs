@@ -1,6 +1,7 @@
 //! Stream identity, fences and captures: the only place that decides when reuse is safe.
 
 pub mod capture;
+mod deferred;
 mod gate;
 pub mod janitor;
 mod ledger;
@@ -9,6 +10,7 @@ mod timeline;
 
 pub use crate::sync::this_thread;
 pub use capture::{Capture, Position};
+pub(crate) use deferred::{Destination, free_later};
 pub use gate::{Gate, Ties};
 pub use ledger::Ledger;
 pub use stream::{Bound, Home, KeptStream, Standing};

@@ -9,7 +9,7 @@ use crate::driver::life;
 use crate::driver::nvtx::Heap;
 use crate::error::{Error, Result};
 use crate::order::janitor::{self, Effort};
-use crate::order::{Gate, Home, KeptStream, Progress, Ties};
+use crate::order::{Destination, Home, KeptStream, Progress, Ties, free_later};
 use crate::resource::adaptor::{Adaptor, Call};
 use crate::resource::blocks::Blocks;
 use crate::resource::source::not_live;
@@ -17,6 +17,7 @@ use crate::resource::{AnyResource, ResourceRef};
 use crate::size::{Layout, MIB};
 use crate::sync::Mutex;
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 const RED_ZONE: usize = 256;
 /// The freed bytes that are kept from reuse. The latest block is kept whatever its size.
@@ -30,59 +31,75 @@ struct Block {
     heap: Option<Heap>,
 }
 
+/// The blocks that may no longer be touched, and are not yet back in the pool.
 #[derive(Default)]
-struct Freed {
-    /// Still legal to touch, because a graph or an unfenced stream may use them.
-    waiting: Vec<(Block, Gate)>,
+struct Forbidden {
     /// Oldest first.
-    forbidden: VecDeque<Block>,
-    forbidden_bytes: usize,
+    blocks: VecDeque<Block>,
+    bytes: usize,
+    /// Once the quarantine is gone, nothing is kept.
+    closed: bool,
 }
 
-impl Freed {
-    /// Forbids the blocks whose work is over, and takes those that are due back in the pool.
-    /// With `Force` that is all that can go.
-    fn advance(&mut self, effort: Effort) -> Vec<Block> {
-        let is_over = |(_, gate): &mut (Block, Gate)| {
-            if gate.is_held_by_graph() {
-                return false;
-            }
-            if effort == Effort::Force {
-                let _ = gate.tickets.fence_contexts().and_then(|()| gate.tickets.wait_fenced());
-            }
-            gate.tickets.poll();
-            gate.progress() == Progress::Complete
-        };
-        for (block, _) in self.waiting.extract_if(.., is_over) {
-            block.heap.inspect(|heap| heap.forbid(block.address));
-            self.forbidden_bytes += block.padded.bytes();
-            self.forbidden.push_back(block);
-        }
-        let mut due = Vec::new();
-        while (effort == Effort::Force
-            || (self.forbidden_bytes > KEPT_BYTES && self.forbidden.len() > 1))
-            && let Some(block) = self.forbidden.pop_front()
+impl Forbidden {
+    fn take_all(&mut self) -> Vec<Block> {
+        self.bytes = 0;
+        self.blocks.drain(..).collect()
+    }
+
+    /// Adds a block, and takes those that are due back in the pool.
+    fn add(&mut self, block: Block) -> Vec<Block> {
+        self.bytes += block.padded.bytes();
+        self.blocks.push_back(block);
+        let mut due = if self.closed { self.take_all() } else { Vec::new() };
+        while self.bytes > KEPT_BYTES
+            && self.blocks.len() > 1
+            && let Some(oldest) = self.blocks.pop_front()
         {
-            self.forbidden_bytes -= block.padded.bytes();
-            due.push(block);
+            self.bytes -= oldest.padded.bytes();
+            due.push(oldest);
         }
         due
     }
 }
 
-pub struct Quarantine {
+/// Shared with the deferred frees of blocks that a graph or an unfenced stream may still use.
+struct Freed {
     pool: AnyResource,
+    home: Home,
+    forbidden: Mutex<Forbidden>,
+}
+
+impl Freed {
+    fn forbid(&self, block: Block) {
+        let _entered = self.home.enter();
+        block.heap.inspect(|heap| heap.forbid(block.address));
+        let due = self.forbidden.lock().add(block);
+        self.give_to_pool(due);
+    }
+
+    /// Gives the pool all that can go, which includes deferred frees that wait only for streams.
+    fn flush(self: &Arc<Self>) {
+        if Arc::strong_count(self) > 1 {
+            janitor::run(Effort::Drain);
+        }
+        let all = self.forbidden.lock().take_all();
+        self.give_to_pool(all);
+    }
+
+    fn give_to_pool(&self, blocks: Vec<Block>) {
+        for block in blocks {
+            // The pool refuses only a block that it does not know.
+            let _ = self.pool.as_ref().deallocate_sync(block.address, block.padded);
+        }
+    }
+}
+
+pub struct Quarantine {
     home: Home,
     /// By the layout that was asked for.
     live: Blocks<(Block, Ties)>,
-    freed: Mutex<Freed>,
-}
-
-fn give_to(pool: ResourceRef<'_>, blocks: Vec<Block>) {
-    for block in blocks {
-        // The pool refuses only a block that it does not know.
-        let _ = pool.deallocate_sync(block.address, block.padded);
-    }
+    freed: Arc<Freed>,
 }
 
 impl Quarantine {
@@ -90,12 +107,8 @@ impl Quarantine {
     pub fn new(pool: AnyResource) -> Result<Self> {
         let homeless = || Error::Internal("a pool of device memory has no device".into());
         let home = pool.as_ref().home()?.ok_or_else(homeless)?;
-        Ok(Self { pool, home, live: Blocks::new(), freed: Mutex::default() })
-    }
-
-    fn advance(&self, effort: Effort) {
-        let due = self.freed.lock().advance(effort);
-        give_to(self.inner(), due);
+        let freed = Arc::new(Freed { pool, home, forbidden: Mutex::default() });
+        Ok(Self { home, live: Blocks::new(), freed })
     }
 
     /// Short of memory, it gives up the quarantine and then the red zone.
@@ -110,7 +123,7 @@ impl Quarantine {
             if !error.is_out_of_memory() {
                 return Err(error);
             }
-            self.advance(Effort::Force);
+            self.freed.flush();
             attempt(padded).or_else(|_| attempt(layout))
         })
     }
@@ -118,7 +131,7 @@ impl Quarantine {
 
 impl Adaptor for Quarantine {
     fn inner(&self) -> ResourceRef<'_> {
-        self.pool.as_ref()
+        self.freed.pool.as_ref()
     }
 
     fn obtain(&self, call: Call, layout: Layout) -> Result<usize> {
@@ -146,9 +159,15 @@ impl Adaptor for Quarantine {
             Call::Sync => gate.add_idle(),
         }
         let _ = gate.tickets.wait_fenced();
-        let _entered = self.home.enter();
-        self.freed.lock().waiting.push((block, gate));
-        self.advance(Effort::Poll);
+        if gate.progress() == Progress::Complete {
+            self.freed.forbid(block);
+        } else {
+            let freed = self.freed.clone();
+            free_later(gate, Vec::new(), Destination::System, move || {
+                freed.forbid(block);
+                true
+            });
+        }
         Ok(())
     }
 
@@ -174,18 +193,7 @@ impl Drop for Quarantine {
             return;
         }
         let _entered = self.home.enter();
-        self.advance(Effort::Force);
-        if !self.freed.get_mut().waiting.is_empty() {
-            let (pool, freed) =
-                (self.pool.clone(), Mutex::new(std::mem::take(self.freed.get_mut())));
-            janitor::add(move |effort| {
-                let mut freed = freed.lock();
-                let mut due = freed.advance(effort);
-                due.extend(std::mem::take(&mut freed.forbidden));
-                freed.forbidden_bytes = 0;
-                give_to(pool.as_ref(), due);
-                freed.waiting.is_empty()
-            });
-        }
+        self.freed.forbidden.lock().closed = true;
+        self.freed.flush();
     }
 }

@@ -1,10 +1,10 @@
 //! Host, pinned, device and managed memory, one system allocation for each block.
 
-use super::{allocate_aligned, device_traits, free_later, is_settled, not_live};
+use super::{allocate_aligned, device_traits, is_settled, not_live};
 use crate::driver::{Attribute, Context, Device, Stream, host, life, memory};
 use crate::error::{Error, Result};
 use crate::order::janitor::{self, Effort};
-use crate::order::{Gate, Home, KeptStream, Progress, Ties};
+use crate::order::{Destination, Gate, Home, KeptStream, Progress, Ties, free_later};
 use crate::resource::blocks::Blocks;
 use crate::resource::{Query, Resource, ResourceRef, Traits, neighbours};
 use crate::size::{Bytes, Layout};
@@ -164,7 +164,9 @@ impl Direct {
         if (gate.progress() != Progress::Complete || !is_settled(&origin.free(base)))
             && life::is_running()
         {
-            free_later(gate, move || origin.free(base));
+            free_later(gate, Vec::new(), Destination::System, move || {
+                is_settled(&origin.free(base))
+            });
         }
         Ok(())
     }

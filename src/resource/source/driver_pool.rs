@@ -1,16 +1,17 @@
 //! The driver's own pool, the one behind `cudaMallocAsync`.
 
-use super::{allocate_aligned, free_later, is_settled, not_live};
+use super::{allocate_aligned, is_settled, not_live};
 use crate::driver::{
     self, Attribute, CaptureStatus, Device, ExportKind, NativePool, Relaxed, Stream, life,
 };
 use crate::error::{Error, Result};
-use crate::order::{Bound, Capture, Gate, Home, Position, Progress, Standing, Timeline};
+use crate::order::{
+    Bound, Capture, Destination, Gate, Home, Position, Progress, Standing, Timeline, free_later,
+};
 use crate::resource::blocks::Blocks;
 use crate::resource::pool_properties::{PoolProperties, WEIR_UNLIMITED, refuse_if};
 use crate::resource::{Query, Resource, ResourceRef, Traits, neighbours};
 use crate::size::{Layout, MIB};
-use crate::sync::SpinLock;
 use std::sync::Arc;
 
 /// The driver grows a pool in steps, so it can find the card full with up to this much left.
@@ -144,10 +145,11 @@ impl DriverPool {
             Ok((Standing::Capturing, _, bound)) => gate.add_capturing(&bound, unknown),
             _ => gate.add_untouchable(&unknown()),
         }
-        free_later(gate, move || {
+        let free = move || {
             let _entered = home.context.enter()?;
             NativePool::borrow(pool).free(home.device.private_stream()?, base)
-        });
+        };
+        free_later(gate, Vec::new(), Destination::System, move || is_settled(&free()));
     }
 
     fn enter(
@@ -179,16 +181,16 @@ impl Drop for DriverPool {
         gate.add_untouchable(&Timeline::of_unknown_streams(self.home.context));
         let _ = gate.tickets.fence_contexts().and_then(|()| gate.tickets.wait_fenced());
         if gate.progress() != Progress::Complete {
-            let pool = SpinLock::new(Some(pool));
-            free_later(gate, move || {
-                drop(pool.lock().take());
-                Ok(())
+            let mut pool = Some(pool);
+            free_later(gate, Vec::new(), Destination::System, move || {
+                drop(pool.take());
+                true
             });
         }
     }
 }
 
-/// The capture that a stream is in. Asking makes it known, so that no last resort breaks it.
+/// The capture that a stream is in. Asking makes it known, so that no context fence breaks it.
 fn capture_of(bound: &Bound) -> Result<Option<Arc<Capture>>> {
     match bound.stream.capture_status()? {
         CaptureStatus::Active => Ok(Some(Position::of(bound)?.capture)),

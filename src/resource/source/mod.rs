@@ -11,10 +11,7 @@ pub use numa::PinnedRegions;
 use super::Traits;
 use crate::driver::{Attribute, Device, is_invalid_value};
 use crate::error::{Error, Result};
-use crate::order::janitor::{self, Effort};
-use crate::order::{Gate, Progress};
 use crate::size::Layout;
-use crate::sync::Mutex;
 
 /// What plain device memory supports.
 pub fn device_traits(device: Device) -> Result<Traits> {
@@ -51,26 +48,6 @@ fn allocate_aligned(
 /// another try could only free a block that has been given it since.
 fn is_settled(free: &Result<()>) -> bool {
     free.as_ref().err().is_none_or(is_invalid_value)
-}
-
-/// Has the janitor free a block once its gate is open, and try again until that is settled.
-fn free_later(gate: Gate, free: impl Fn() -> Result<()> + Send + Sync + 'static) {
-    let waiting = Mutex::new(Some(gate));
-    janitor::add(move |effort| {
-        let mut waiting = waiting.lock();
-        let Some(gate) = waiting.as_mut() else { return true };
-        if effort != Effort::Poll && !gate.is_held_by_graph() {
-            let _ = gate.tickets.fence_contexts();
-            if effort == Effort::Drain {
-                let _ = gate.tickets.wait_fenced();
-            }
-        }
-        gate.tickets.poll();
-        if gate.progress() == Progress::Complete && is_settled(&free()) {
-            *waiting = None;
-        }
-        waiting.is_none()
-    });
 }
 
 #[cold]
