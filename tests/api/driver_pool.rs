@@ -118,3 +118,59 @@ fn an_ordinary_block_freed_in_a_capture_lasts_as_long_as_the_graph() {
         used() == 0
     });
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Freed {
+    InTheDeadCapture,
+    OnAnotherStreamMeanwhile,
+    AfterIt,
+    InTheNextCapture,
+    AfterTheNextGraphRan,
+    Last,
+}
+
+#[test]
+fn a_free_around_an_invalidated_capture_never_takes_a_later_graphs_block() {
+    use Freed::*;
+    let gpu = gpu();
+    let moments = [InTheDeadCapture, OnAnotherStreamMeanwhile, AfterIt, InTheNextCapture];
+    let moments = moments.into_iter().chain([AfterTheNextGraphRan, Last]);
+    for (moment, born_inside) in moments.flat_map(|moment| [(moment, false), (moment, true)]) {
+        let (pool, stream, other) = (driver_pool(), Stream::new(), Stream::new());
+        let before = (!born_inside).then(|| pool.allocate(&stream, 8 * MIB));
+        stream.synchronize();
+        let capture = stream.capture(CaptureMode::Global);
+        let old = before.unwrap_or_else(|| pool.allocate(&stream, 8 * MIB));
+        let reach = |now, stream| {
+            if now == moment {
+                pool.free_unsized(stream, old.address).unwrap();
+            }
+        };
+        invalidate_capture(&stream);
+        reach(InTheDeadCapture, &stream);
+        reach(OnAnotherStreamMeanwhile, &other);
+        assert!(capture.try_end().is_err());
+        reach(AfterIt, &stream);
+
+        let capture = stream.capture(CaptureMode::Global);
+        reach(InTheNextCapture, &stream);
+        let kept = pool.allocate(&stream, 8 * MIB);
+        kept.fill(&stream, 2);
+        let graph = capture.end();
+        graph.launch(&stream);
+        stream.synchronize();
+        reach(AfterTheNextGraphRan, &stream);
+        drop(graph);
+        settle(&gpu);
+
+        let capture = stream.capture(CaptureMode::Global);
+        let third = pool.cycle(&stream, 8 * MIB);
+        assert!(!third.overlaps(kept), "{moment:?}");
+        capture.end().launch(&stream);
+        kept.check(&stream, 2);
+        assert_eq!(pool.find_block(kept.address + MIB).unwrap(), kept.range());
+        pool.free(&stream, kept);
+        reach(Last, &stream);
+        assert_eq!(gpu.wrong_words(), 0, "{moment:?}");
+    }
+}

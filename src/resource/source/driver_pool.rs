@@ -1,17 +1,18 @@
 //! The driver's own pool, the one behind `cudaMallocAsync`.
 
+use super::graph_blocks::{self, Birth};
 use super::{allocate_aligned, is_settled, not_live};
 use crate::driver::{
     self, Attribute, CaptureStatus, Device, ExportKind, NativePool, Relaxed, Stream, life,
 };
 use crate::error::{Error, Result};
 use crate::order::{
-    Bound, Capture, Destination, Gate, Home, Position, Progress, Standing, Timeline, free_later,
+    Bound, Destination, Gate, Home, Position, Progress, Standing, Ties, Timeline, free_later,
 };
 use crate::resource::blocks::Blocks;
 use crate::resource::pool_properties::{PoolProperties, WEIR_UNLIMITED, refuse_if};
 use crate::resource::{Query, Resource, ResourceRef, Traits, neighbours};
-use crate::size::{Layout, MIB};
+use crate::size::{DEFAULT_ALIGNMENT, Layout, MIB};
 use std::sync::Arc;
 
 /// The driver grows a pool in steps, so it can find the card full with up to this much left.
@@ -21,8 +22,14 @@ const GROWTH_STEP: usize = 64 * MIB;
 struct Block {
     pool: usize,
     base: usize,
-    /// A block from a capture exists only if that makes a graph.
-    born_in: Option<Arc<Capture>>,
+    /// For a block from a capture, which exists only if that makes a graph.
+    birth: Option<Arc<Birth>>,
+}
+
+impl Block {
+    fn is_void(&self) -> bool {
+        self.birth.as_ref().is_some_and(|birth| birth.is_void())
+    }
 }
 
 /// One table for the process, since resources over one pool free each other's blocks.
@@ -93,6 +100,9 @@ impl DriverPool {
 
     pub fn export_block(&self, address: usize) -> Result<SharedBlock> {
         let (layout, block) = self.block(address)?;
+        if block.is_void() {
+            return Err(not_live(address));
+        }
         let _entered = self.home.context.enter()?;
         Ok(SharedBlock {
             token: self.pool.export_block(block.base)?,
@@ -128,12 +138,39 @@ impl DriverPool {
         })
     }
 
+    /// Gives the base and the address of a new block. The address is never that of a void block
+    /// which is still to be freed, since the two frees could not be told apart.
+    fn place(
+        &self,
+        stream: Stream,
+        layout: Layout,
+        birth: Option<&Arc<Birth>>,
+    ) -> Result<(usize, usize)> {
+        let allocate =
+            |bytes| graph_blocks::allocate(birth, bytes, || self.pool.allocate(stream, bytes));
+        let free = |base| {
+            graph_blocks::free(birth.map(Arc::as_ref), base, || self.pool.free(stream, base))
+        };
+        let is_taken = |address| LIVE.with(address, |_, block| block.is_void()) == Some(true);
+        let (mut base, address) = allocate_aligned(layout, allocate, free)?;
+        let step = layout.alignment().max(DEFAULT_ALIGNMENT);
+        let (mut choice, mut padding) = (Some(address).filter(|&at| !is_taken(at)), 0);
+        loop {
+            if let Some(address) = choice {
+                return Ok((base, address));
+            }
+            free(base)?;
+            padding = step.max(2 * padding);
+            base = allocate(layout.bytes() + padding)?;
+            choice = (base.next_multiple_of(step)..=base + padding)
+                .step_by(step)
+                .find(|&at| !is_taken(at));
+        }
+    }
+
     /// Frees a block on Weir's own stream, once the given stream's work or graph is over.
     #[cold]
-    fn free_refused(&self, stream: Stream, Block { pool, base, born_in, .. }: Block) {
-        if born_in.is_some_and(|capture| capture.is_doomed()) {
-            return;
-        }
+    fn free_refused(&self, stream: Stream, Block { pool, base, birth }: Block) {
         let (home, mut gate) = (self.home, Gate::default());
         let unknown = || Timeline::of_unknown_streams(home.context);
         match Bound::new(stream, &home)
@@ -149,7 +186,9 @@ impl DriverPool {
             let _entered = home.context.enter()?;
             NativePool::borrow(pool).free(home.device.private_stream()?, base)
         };
-        free_later(gate, Vec::new(), Destination::System, move || is_settled(&free()));
+        free_later(gate, Vec::new(), Destination::System, move || {
+            graph_blocks::free(birth.as_deref(), base, || unless_settled(free())).is_ok()
+        });
     }
 
     fn enter(
@@ -157,9 +196,9 @@ impl DriverPool {
         base: usize,
         address: usize,
         layout: Layout,
-        born_in: Option<Arc<Capture>>,
+        birth: Option<Arc<Birth>>,
     ) -> usize {
-        LIVE.insert(address, layout, Block { pool: self.handle(), base, born_in });
+        LIVE.insert(address, layout, Block { pool: self.handle(), base, birth });
         address
     }
 
@@ -190,12 +229,17 @@ impl Drop for DriverPool {
     }
 }
 
-/// The capture that a stream is in. Asking makes it known, so that no context fence breaks it.
-fn capture_of(bound: &Bound) -> Result<Option<Arc<Capture>>> {
+/// Where a stream stands in its capture. Asking makes that known, so that no context fence breaks it.
+fn position_of(bound: &Bound) -> Result<Option<Position>> {
     match bound.stream.capture_status()? {
-        CaptureStatus::Active => Ok(Some(Position::of(bound)?.capture)),
+        CaptureStatus::Active => Position::of(bound).map(Some),
         CaptureStatus::None | CaptureStatus::Barred => Ok(None),
     }
+}
+
+/// For a free outside any capture: an error only if it is to be tried again.
+fn unless_settled(free: Result<()>) -> Result<()> {
+    if is_settled(&free) { Ok(()) } else { free }
 }
 
 fn check_support(device: Device, properties: &PoolProperties) -> Result<()> {
@@ -219,12 +263,10 @@ fn check_support(device: Device, properties: &PoolProperties) -> Result<()> {
 impl Resource for DriverPool {
     fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
         let _entered = self.home.enter()?;
-        let born_in = capture_of(&Bound::explicit(stream))?;
-        let allocate = |bytes| self.pool.allocate(stream, bytes);
-        let (base, address) = self.with_room(layout.bytes(), || {
-            allocate_aligned(layout, allocate, |base| self.pool.free(stream, base))
-        })?;
-        Ok(self.enter(base, address, layout, born_in))
+        let birth = position_of(&Bound::explicit(stream))?.as_ref().map(Birth::at);
+        let (base, address) =
+            self.with_room(layout.bytes(), || self.place(stream, layout, birth.as_ref()))?;
+        Ok(self.enter(base, address, layout, birth))
     }
 
     fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
@@ -232,13 +274,15 @@ impl Resource for DriverPool {
             return Ok(());
         }
         let block = LIVE.take(address, layout.bytes(), |block| block.pool == self.handle())?;
-        let settled = Bound::new(stream, &self.home).is_ok_and(|bound| {
+        let freed = Bound::new(stream, &self.home).and_then(|bound| {
             // A capture refuses a block from outside any graph as it does an unknown address.
-            let outside = matches!(capture_of(&bound), Ok(None));
-            let free = self.pool.free(bound.stream, block.base);
-            if outside { is_settled(&free) } else { free.is_ok() }
+            let outside = matches!(position_of(&bound), Ok(None));
+            graph_blocks::free(block.birth.as_deref(), block.base, || {
+                let free = self.pool.free(bound.stream, block.base);
+                if outside { unless_settled(free) } else { free }
+            })
         });
-        if !settled {
+        if freed.is_err() {
             self.free_refused(stream, block);
         }
         Ok(())
@@ -267,6 +311,16 @@ impl Resource for DriverPool {
     }
 
     fn find_block(&self, inside: usize) -> Result<(usize, Layout)> {
-        LIVE.containing(inside, |block| block.pool == self.handle())
+        // A void block is known only by its start, since a newer block may lie over it.
+        match self.block(inside) {
+            Ok((layout, _)) => Ok((inside, layout)),
+            Err(_) => {
+                LIVE.containing(inside, |block| block.pool == self.handle() && !block.is_void())
+            }
+        }
+    }
+
+    fn ties(&self, address: usize) -> Result<Ties> {
+        Ok(self.block(address)?.1.birth.map(|birth| birth.ties.clone()).unwrap_or_default())
     }
 }

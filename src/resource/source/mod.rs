@@ -2,6 +2,7 @@
 
 mod direct;
 mod driver_pool;
+mod graph_blocks;
 mod numa;
 
 pub use direct::Direct;
