@@ -1,6 +1,5 @@
 //! Copying into, out of and between buffers.
 
-use super::usage::Mark;
 use super::{Active, Buffer};
 use crate::driver::{Stream, transfer};
 use crate::error::{Error, Result};
@@ -61,7 +60,7 @@ impl Buffer {
         let result = write();
         // A write of several steps may have queued some before it failed.
         let usage = self.usage.get_mut();
-        usage.write = Mark::after(stream);
+        usage.write.advance(stream);
         usage.add_graph(graph);
         result
     }
@@ -92,7 +91,7 @@ impl Buffer {
         self.wait_if_pageable(stream.as_ref())?;
         plain_copy(stream.as_ref(), to, from, bytes)?;
         let mut usage = self.usage.lock();
-        usage.read = Mark::after(stream.as_ref());
+        usage.read.advance(stream.as_ref());
         usage.add_graph(graph);
         Ok(())
     }
@@ -128,7 +127,7 @@ impl Buffer {
         }
         let mut usage = source.usage.lock();
         if followed {
-            usage.read = Mark::after(behind.as_ref());
+            usage.read.advance(behind.as_ref());
         }
         usage.add_graph(graph);
         Ok(())

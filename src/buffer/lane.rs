@@ -112,6 +112,14 @@ impl Active {
         })
     }
 
+    /// Records the next fence of a timeline of this stream, which must be ready.
+    pub(super) fn fence(&self, timeline: &Timeline) -> Result<()> {
+        match self.stream().is_default() {
+            true => self.within(|| timeline.fence(&self.bound)),
+            false => timeline.fence(&self.bound),
+        }
+    }
+
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.within(|| self.stream().wait(event))
     }

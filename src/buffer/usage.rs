@@ -1,9 +1,9 @@
 //! The latest write to a buffer, the latest read, and the graphs that use it.
 
 use super::lane::{Active, Lane};
-use crate::driver::{Event, Relaxed};
+use crate::driver::{Event, Relaxed, StreamId};
 use crate::error::Result;
-use crate::order::Capture;
+use crate::order::{Capture, Progress, Ticket, Tickets, Timeline};
 use std::sync::Arc;
 
 /// A point on the buffer's stream.
@@ -11,33 +11,42 @@ use std::sync::Arc;
 pub enum Mark {
     #[default]
     Passed,
-    /// Somewhere in the stream's work so far. An event is recorded only if someone asks.
+    /// Somewhere in the stream's work so far. A fence is recorded only if someone asks.
     Unrecorded,
     /// As `Unrecorded`, for the allocation itself.
     Allocation,
-    At(Arc<Event>),
+    /// The latest fence of a timeline that serves only this mark, and the stream that it is on.
+    /// A shared timeline could let a later fence stand in for it, and report the work too late.
+    At(Ticket, StreamId),
 }
 
 impl Mark {
-    /// The present end of the stream. Work in a capture runs only later, so it gets no event.
-    pub fn after(stream: Option<&Active>) -> Self {
-        match stream {
-            None => Self::Passed,
-            Some(stream) if stream.id().is_none() => Self::Unrecorded,
-            Some(stream) => stream.mark().map_or(Self::Unrecorded, |event| Self::At(event.into())),
+    /// Moves to the present end of the stream. Work in a capture runs only later, so it gets no fence.
+    pub fn advance(&mut self, stream: Option<&Active>) {
+        let before = std::mem::take(self);
+        let Some(stream) = stream else { return };
+        *self = Self::Unrecorded;
+        let Some(id) = stream.id() else { return };
+        let timeline = match before {
+            Self::At(ticket, on) if on == id => ticket.timeline,
+            _ => Timeline::new(stream.context),
+        };
+        let number = timeline.open();
+        if stream.fence(&timeline).is_ok() {
+            *self = Self::At(Ticket { timeline, number }, id);
         }
     }
 
     pub fn poll(&mut self, lane: &Lane) -> Result<bool> {
         let passed = match self {
             Self::Passed => true,
-            Self::At(event) => event.is_complete(&Relaxed::enter()?)?,
+            Self::At(ticket, _) => is_complete(ticket)?,
             Self::Unrecorded | Self::Allocation => match lane.enter()? {
                 None => true,
                 Some(stream) if stream.id().is_none() => false,
                 Some(stream) if stream.stream().is_idle(&Relaxed::enter()?)? => true,
                 Some(stream) => {
-                    *self = Self::after(Some(&stream));
+                    self.advance(Some(&stream));
                     false
                 }
             },
@@ -51,12 +60,21 @@ impl Mark {
     pub fn wait(&self, lane: &Lane) -> Result<()> {
         match self {
             Self::Passed => Ok(()),
-            Self::At(event) => event.synchronize(),
+            Self::At(ticket, _) => Tickets::from(ticket.clone()).wait_fenced(),
             Self::Unrecorded | Self::Allocation => {
                 lane.enter()?.map_or(Ok(()), |stream| stream.synchronize())
             }
         }
     }
+}
+
+fn is_complete(ticket: &Ticket) -> Result<bool> {
+    ticket.timeline.poll();
+    if ticket.progress() == Progress::Complete {
+        return Ok(true);
+    }
+    // To a timeline a lost context is pending for ever, but a caller who polls must hear of it.
+    Event::new(ticket.timeline.context())?.is_complete(&Relaxed::enter()?).map(|_| false)
 }
 
 #[derive(Default)]

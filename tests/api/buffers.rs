@@ -93,12 +93,14 @@ fn a_copy_does_not_hide_a_later_read_by_another_thread() {
     }
     let Some((_gpu, sim)) = simulator() else { return };
     let (pool, stream) = (pool!(), Stream::new());
-    let [source, first, second] = [(); 3].map(|()| Owned::new(*pool, &stream, KIB));
+    let earlier = Stream::new();
+    let [source, first, second] = [&stream, &earlier, &stream].map(|on| Owned::new(*pool, on, KIB));
     call!(weir_buffer_record_write(source.0)).unwrap();
     call!(weir_buffer_record_write(first.0)).unwrap();
+    call!(weir_buffer_set_stream(first.0, raw(&stream))).unwrap();
     let reader =
         Reader { source: &source, stream: &stream, into: second.block(), gate: OnceCell::new() };
-    // The copy destroys its destination's old mark just after it has recorded the new one.
+    // The copy destroys its destination's mark on the earlier stream just after it records the new.
     let callback: extern "C" fn(_) = read_behind_a_gate;
     cu!(weir_sim_interrupt(c"cuEventDestroy".as_ptr(), callback, &reader) -> ());
     first.copy_from(&source).unwrap();
@@ -172,4 +174,36 @@ fn a_graph_keeps_the_block_of_a_resource_that_is_owned_by_copying() {
     stream.synchronize();
     drop(graph);
     eventually("the block was freed", || pool.statistics().live_bytes == 0);
+}
+
+#[test]
+fn repeated_copies_reuse_their_events_and_each_write_is_reported_exactly() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    let (pool, stream) = (pool!(), Stream::new());
+    let [to, from] = [(); 2].map(|()| Owned::new(*pool, &stream, KIB));
+    let created = sim.calls("cuEventCreate");
+    (0..200).for_each(|_| to.copy_from(&from).unwrap());
+    assert!(sim.calls("cuEventCreate") - created <= 32);
+
+    let is_written = || get!(weir_buffer_is_write_done(to.0)).unwrap();
+    stream.synchronize();
+    let gate = stream.gate();
+    (0..40).for_each(|_| from.copy_from(&to).unwrap());
+    assert!(is_written());
+    to.copy_from(&from).unwrap();
+    assert!(!is_written());
+    gate.open();
+    eventually("the write was done", is_written);
+}
+
+#[test]
+fn polling_a_write_reports_a_lost_context() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    let (pool, stream) = (pool!(), Stream::new());
+    let [to, from] = [(); 2].map(|()| Owned::new(*pool, &stream, KIB));
+    to.copy_from(&from).unwrap();
+    sim.fail("cuEventQuery", 0, u64::MAX, 700);
+    let polled: Outcome<bool> = get!(weir_buffer_is_write_done(to.0));
+    sim.stop_failing();
+    refused(polled, WEIR_ERROR_CUDA, "cuEventQuery");
 }
