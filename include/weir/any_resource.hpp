@@ -1,7 +1,9 @@
 // The owning handle.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <memory>
 #include <utility>
 #include <weir/resource_ref.hpp>
@@ -181,8 +183,11 @@ namespace detail {
 
 inline created wrap_without_owning(weir_resource_ref resource) {
   if (!is_users_object(resource)) return create(weir_resource_ref_promote, resource);
-  weir_resource_vtable table = *resource.vtable;
-  table.struct_size = sizeof table;
+  // The table may be that of another release. One that is too short is left to be refused.
+  weir_resource_vtable table{};
+  const std::size_t size = std::min(resource.vtable->struct_size, sizeof table);
+  std::memcpy(&table, resource.vtable, size);
+  table.struct_size = size;
   table.retain = nullptr;
   table.release = nullptr;
   return create(weir_user_resource_create, resource.object, &table);

@@ -16,7 +16,8 @@
  *   it, unless the comment says that it is kept.
  * - A device of -1 is the calling thread's current device. No call changes that, or touches the
  *   CUDA runtime's last error.
- * - A struct that opens with struct_size needs it set to the struct's size before the call.
+ * - A struct that opens with struct_size needs it set to the struct's size before the call. The
+ *   size that it had in any earlier release is accepted: the members that it lacks count as zero.
  * - Callbacks run with no lock of Weir's held, and may call Weir.
  * - A call waits for the GPU only where its comment says so.
  * - In a child forked after CUDA started, and once the process is exiting, freeing does nothing

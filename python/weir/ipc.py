@@ -14,6 +14,9 @@ from weir.sources import DeviceResource
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+# That of the first release, which stays accepted.
+_FIRST_HANDLE_SIZE = 96
+
 
 class IpcMemory:
     """Another process's device memory, valid until its `with` block ends."""
@@ -30,10 +33,12 @@ class IpcMemory:
 
 def _parse(handle: "ReadableBuffer") -> abi.weir_ipc_handle:
     data = bytes(memoryview(handle))
-    # A later release may have made it, and added fields.
-    if len(data) >= ctypes.sizeof(abi.weir_ipc_handle):
-        parsed = abi.weir_ipc_handle.from_buffer_copy(data)
+    # Another release may have made it, with more fields or fewer.
+    if len(data) >= _FIRST_HANDLE_SIZE:
+        size = ctypes.sizeof(abi.weir_ipc_handle)
+        parsed = abi.weir_ipc_handle.from_buffer_copy(data.ljust(size, b"\0"))
         if parsed.struct_size == len(data):
+            parsed.struct_size = min(len(data), size)
             return parsed
     raise InvalidArgumentError(f"these {len(data)} bytes are not a whole IPC handle of Weir's")
 

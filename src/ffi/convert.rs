@@ -5,6 +5,7 @@
 
 use crate::driver::life;
 use crate::error::{Error, Result, Status, guard};
+use crate::resource::sized_struct::{self, SizedStruct};
 use crate::resource::{AnyResource, Node, Resource, ResourceRef, Vtable};
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
@@ -194,14 +195,13 @@ pub(super) fn fill<T: Copy>(out: *mut T, compute: impl FnOnce() -> Result<T>) ->
     })
 }
 
-/// Reads a struct that opens with its size, which must be at least that of `T`.
-pub(super) fn read<T: Copy>(pointer: *const T, name: &str) -> Result<T> {
-    if *borrow(pointer.cast::<usize>(), name)? < size_of::<T>() {
-        return Err(Error::InvalidArgument(format!(
-            "the argument `{name}` has too small a struct_size"
-        )));
-    }
-    borrow(pointer, name).copied()
+/// Reads a struct that opens with its size, which may be that of any release.
+pub(super) fn read<T: SizedStruct>(pointer: *const T, name: &str) -> Result<T> {
+    borrow(pointer.cast::<usize>(), name)?;
+    // SAFETY: the header requires the struct to be as long as its size says.
+    unsafe { sized_struct::read(pointer) }.ok_or_else(|| {
+        Error::InvalidArgument(format!("the argument `{name}` has too small a struct_size"))
+    })
 }
 
 /// As [`fill`] for a struct that the caller may decline with NULL.
@@ -241,3 +241,6 @@ impl Drop for UserData {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -6,6 +6,7 @@ use super::pool_properties::or_default;
 use crate::driver::{Device, ExportKind};
 use crate::error::{Error, Status};
 use crate::resource::pool_properties::{ExportCode, PoolProperties, export_from};
+use crate::resource::sized_struct::SizedStruct;
 use crate::resource::source::DriverPool;
 use crate::resource::{AnyResource, debug};
 use std::ffi::{c_int, c_void};
@@ -24,6 +25,11 @@ pub struct SharedPool {
     pub fd: c_int,
     /// For `WEIR_EXPORT_FABRIC`.
     pub fabric_handle: [u8; 64],
+}
+
+// SAFETY: it has only integers.
+unsafe impl SizedStruct for SharedPool {
+    const FIRST_SIZE: usize = 80;
 }
 
 /// Makes a pool of the driver's, the kind behind `cudaMallocAsync`. It takes the device, the export

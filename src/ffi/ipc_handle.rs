@@ -1,6 +1,7 @@
 //! The name of a block for another process, in its two kinds.
 
 use crate::error::{Error, Result};
+use crate::resource::sized_struct::SizedStruct;
 use crate::resource::source::SharedBlock;
 
 /// Which call opens a `weir_ipc_handle`: one of the `WEIR_IPC_` values.
@@ -25,6 +26,11 @@ pub struct IpcHandle {
     pub offset: usize,
     /// The block's size.
     pub bytes: usize,
+}
+
+// SAFETY: it has only integers.
+unsafe impl SizedStruct for IpcHandle {
+    const FIRST_SIZE: usize = 96;
 }
 
 impl IpcHandle {

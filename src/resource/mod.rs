@@ -10,6 +10,7 @@ pub(crate) mod neighbours;
 pub mod pool;
 pub mod pool_properties;
 pub mod property;
+pub(crate) mod sized_struct;
 pub mod source;
 mod table;
 mod user;

@@ -1,6 +1,7 @@
 //! The table of functions behind a ref, and calls through a user's.
 #![allow(unsafe_code)]
 
+use super::sized_struct::{self, SizedStruct};
 use super::{Query, ResourceRef, User, property};
 use crate::driver::{Context, Device, Stream};
 use crate::error::{
@@ -8,6 +9,7 @@ use crate::error::{
 };
 use crate::size::Layout;
 use std::ffi::{c_char, c_void};
+use std::marker::PhantomData;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 
 /// The functions of a user's resource. Zero it, set `struct_size`, and fill in at least one whole
@@ -82,7 +84,23 @@ pub struct Vtable {
     pub release: Option<unsafe extern "C-unwind" fn(object: *mut c_void)>,
 }
 
+// SAFETY: after the size it has only optional functions.
+unsafe impl SizedStruct for Vtable {
+    const FIRST_SIZE: usize = 72;
+}
+
 impl Vtable {
+    /// A copy of today's size, in which the functions that an earlier release lacked are absent.
+    ///
+    /// # Safety
+    /// The table has passed [`Self::check`].
+    #[inline(always)]
+    pub(super) unsafe fn copy_of(table: *const Self) -> Self {
+        // SAFETY: the caller's promise.
+        let copy = unsafe { sized_struct::read(table) }.unwrap_or_default();
+        Self { struct_size: size_of::<Self>(), ..copy }
+    }
+
     /// # Safety
     /// The pointer is null, or to a table as long as its first field says.
     #[inline(never)]
@@ -91,12 +109,9 @@ impl Vtable {
         if table.is_null() || std::ptr::eq(table, &NATIVE) {
             return refuse("the resource ref is null");
         }
-        // SAFETY: the size is read first, and the rest only if it is there.
-        let table = unsafe {
-            if table.cast::<usize>().read() < size_of::<Self>() {
-                return refuse("the resource's table has too small a struct_size");
-            }
-            &*table
+        // SAFETY: the caller's promise.
+        let Some(table) = (unsafe { sized_struct::read(table) }) else {
+            return refuse("the resource's table has too small a struct_size");
         };
         let (ordered, sync) = (table.allocate.is_some(), table.allocate_sync.is_some());
         if ordered != table.deallocate.is_some() || sync != table.deallocate_sync.is_some() {
@@ -114,7 +129,9 @@ impl Vtable {
 #[derive(Clone, Copy)]
 pub(super) struct Foreign<'a> {
     object: *mut c_void,
-    table: &'a Vtable,
+    /// It may be shorter than a `Vtable`, so it is read only by [`Self::table`].
+    table: *const Vtable,
+    _life: PhantomData<&'a ()>,
 }
 
 impl<'a> Foreign<'a> {
@@ -122,13 +139,18 @@ impl<'a> Foreign<'a> {
     /// The table has passed [`Vtable::check`], and both stay valid for `'a`.
     #[inline(always)]
     pub unsafe fn new(object: *mut c_void, table: *const Vtable) -> Self {
-        // SAFETY: the caller's promise.
-        Self { object, table: unsafe { &*table } }
+        Self { object, table, _life: PhantomData }
+    }
+
+    #[inline(always)]
+    fn table(self) -> Vtable {
+        // SAFETY: the promise made to `new`.
+        unsafe { Vtable::copy_of(self.table) }
     }
 
     #[inline(never)]
     pub fn allocate(self, stream: Stream, layout: Layout) -> Result<usize> {
-        let allocate = self.table.allocate.ok_or_else(not_stream_ordered)?;
+        let allocate = self.table().allocate.ok_or_else(not_stream_ordered)?;
         let mut block = null_mut();
         // SAFETY: the user's function, called as the header describes.
         call_user("a resource's allocate", || unsafe {
@@ -139,7 +161,7 @@ impl<'a> Foreign<'a> {
 
     #[inline(never)]
     pub fn deallocate(self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
-        let deallocate = self.table.deallocate.ok_or_else(not_stream_ordered)?;
+        let deallocate = self.table().deallocate.ok_or_else(not_stream_ordered)?;
         let block = with_exposed_provenance_mut(address);
         // SAFETY: the user's function, called as the header describes.
         call_user("a resource's deallocate", || unsafe {
@@ -148,7 +170,7 @@ impl<'a> Foreign<'a> {
     }
 
     pub fn allocate_sync(self, layout: Layout) -> Result<usize> {
-        let Some(allocate) = self.table.allocate_sync else {
+        let Some(allocate) = self.table().allocate_sync else {
             let Some(stream) = self.private_stream()? else {
                 return self.allocate(Stream::NULL, layout);
             };
@@ -165,7 +187,7 @@ impl<'a> Foreign<'a> {
     }
 
     pub fn deallocate_sync(self, address: usize, layout: Layout) -> Result<()> {
-        let Some(deallocate) = self.table.deallocate_sync else {
+        let Some(deallocate) = self.table().deallocate_sync else {
             let stream = self.private_stream().ok().flatten().unwrap_or(Stream::NULL);
             return self.deallocate(stream, address, layout);
         };
@@ -199,9 +221,9 @@ impl<'a> Foreign<'a> {
 
     pub fn property(self, query: &mut Query<'_>) -> Result<bool> {
         if query.name == property::WEIR_PROPERTY_STREAM_ORDERED {
-            return query.flag(self.table.allocate.is_some());
+            return query.flag(self.table().allocate.is_some());
         }
-        let Some(get) = self.table.get_property else { return Ok(false) };
+        let Some(get) = self.table().get_property else { return Ok(false) };
         let (value, size) =
             query.value.as_mut().map_or((null_mut(), 0), |value| (value.as_mut_ptr(), value.len()));
         // SAFETY: the user's function, given a C string and a buffer of the stated size.
@@ -215,21 +237,21 @@ impl<'a> Foreign<'a> {
 
     /// The same object with the same functions. The table itself may be a copy.
     pub fn is(self, other: Foreign<'_>) -> bool {
-        let functions = |table: &Vtable| {
+        let functions = |table: Vtable| {
             (table.allocate.map(|f| f as usize), table.allocate_sync.map(|f| f as usize))
         };
-        self.object == other.object && functions(self.table) == functions(other.table)
+        self.object == other.object && functions(self.table()) == functions(other.table())
     }
 
     pub fn equals(self, other: ResourceRef<'_>) -> bool {
         let (object, vtable) = other.parts();
         // SAFETY: the user's function, given a valid ref.
-        self.table.equal.is_some_and(|equal| unsafe { equal(self.object, object, vtable) } != 0)
+        self.table().equal.is_some_and(|equal| unsafe { equal(self.object, object, vtable) } != 0)
     }
 
     pub fn retain(self) -> Result<User> {
         let cause = "a borrowed user resource cannot be owned: its table has no retain function";
-        let retain = self.table.retain.ok_or_else(|| Error::Unsupported(cause.into()))?;
+        let retain = self.table().retain.ok_or_else(|| Error::Unsupported(cause.into()))?;
         let mut owned = self.object;
         // SAFETY: the user's function, which promises that `owned` and the table live until release.
         unsafe {

@@ -24,8 +24,8 @@ impl User {
     /// The ref is to a user's object, which stays valid until its `release` is called.
     pub unsafe fn adopt(resource: ResourceRef<'_>) -> Self {
         let (object, table) = resource.parts();
-        // SAFETY: a ref's table is valid and at least this long.
-        Self { object, table: Vtable { struct_size: size_of::<Vtable>(), ..unsafe { *table } } }
+        // SAFETY: a ref's table has been checked.
+        Self { object, table: unsafe { Vtable::copy_of(table) } }
     }
 
     pub fn inner(&self) -> ResourceRef<'_> {

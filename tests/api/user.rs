@@ -122,6 +122,30 @@ fn an_incomplete_table_is_refused_and_the_object_stays_the_callers() {
 }
 
 #[test]
+fn a_table_of_the_first_release_or_a_later_one_is_read_only_as_far_as_both_reach() {
+    const FIRST_WORDS: usize = 9;
+    let _gpu = gpu();
+    let (mock, stream) = (Mock::over(pool!()), Stream::new());
+    for words in [FIRST_WORDS, 30] {
+        // What follows the table would crash if it were called as a function.
+        let mut memory = [1usize; 32];
+        let table = memory.as_mut_ptr().cast::<Vtable>();
+        unsafe { table.write(Vtable { struct_size: words * size_of::<usize>(), ..BOTH }) };
+        if words == FIRST_WORDS {
+            unsafe { table.cast::<usize>().add(words).write_bytes(1, 32 - words) };
+        }
+        let table = unsafe { &*table };
+        let borrowed = mock.borrow(table);
+        let (promoted, owned) = (borrowed.promote().unwrap(), mock.own(table));
+        for resource in [borrowed, *promoted, *owned] {
+            resource.cycle(&stream, KIB);
+            assert!(resource.equals(borrowed));
+        }
+    }
+    assert_eq!(Arc::strong_count(&mock), 1);
+}
+
+#[test]
 fn a_callbacks_failure_or_bad_result_reaches_the_caller() {
     /// The size chooses what goes wrong.
     unsafe extern "C-unwind" fn allocate(
