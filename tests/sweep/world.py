@@ -258,7 +258,7 @@ class World:
             return self.ref(self.subject)
         if not kind.endswith("*"):
             return NUMBERS.get(name, 0)
-        if is_result(name) or function == "weir_find_block" and name in ("start", "bytes"):
+        if is_result(name) or (function == "weir_find_block" and name in ("start", "bytes")):
             return c.pointer(blank(kind[:-1]))
         if function == "weir_string_free":
             return self.get("weir_statistics_to_json", self.weir_statistics)
