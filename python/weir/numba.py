@@ -41,12 +41,13 @@ class _MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  #
     def memalloc(self, size: int) -> Any:
         # Blocks are told apart by address, so an empty one needs one too.
         nbytes = max(size, 1)
-        ptr = _allocate(int(self.context.device.id), nbytes)
+        device = int(self.context.device.id)
+        ptr = _allocate(device, nbytes)
         allocations = self.allocations
 
         def free() -> None:
             allocations.pop(ptr, None)
-            _blocks.deallocate(ptr, nbytes, 0)
+            _blocks.deallocate(device, ptr, nbytes, 0)
 
         # Views refer to their owner weakly, so it is kept here until the last of them has gone.
         memory = driver.AutoFreePointer(

@@ -21,7 +21,7 @@ _blocks = Blocks()
 @functools.cache
 def _bridge(device: int) -> Any:
     return rmm.mr.CallbackMemoryResource(
-        functools.partial(_blocks.allocate, device), _blocks.deallocate
+        functools.partial(_blocks.allocate, device), functools.partial(_blocks.deallocate, device)
     )
 
 
