@@ -186,6 +186,9 @@ pub fn a_block_is_found_from_inside_and_freed_without_its_size(_: &Gpu, make: Ma
         not_live(block.address);
         refused(resource.find_block(block.address + 1), WEIR_ERROR_INVALID_ARGUMENT, "live");
     }
+    let later = resource.allocate(&stream, 5 * KIB);
+    assert_eq!(resource.find_block(later.address + KIB).unwrap(), later.range());
+    resource.free(&stream, later);
     resource.free_unsized(&stream, 0).unwrap();
 }
 
