@@ -84,7 +84,12 @@ impl<'a> Request<'a> {
     }
 
     /// Places the block in the stream's own cache or the shared one.
-    pub fn place(&self, pool: &Parts, cache: &mut Locked<'_>, tries: usize) -> Option<Placed> {
+    pub fn place(
+        &self,
+        pool: &Parts,
+        cache: &mut Locked<'_>,
+        tries: Option<usize>,
+    ) -> Option<Placed> {
         let address = cache.place(self.layout, tries)?;
         let (waits, receipt) = cache.waits_for(self.id());
         let receipt = (cache.tenant().is_some() && !waits.is_empty()).then_some(receipt);
@@ -96,7 +101,7 @@ impl<'a> Request<'a> {
         let lock =
             || Some(slot.lock()).filter(|cache| slot.index() == 0 || cache.tenant() == self.id());
         let (mut cache, mut tickets) = (lock()?, Vec::new());
-        if let Some(placed) = self.place(pool, &mut cache, 0) {
+        if let Some(placed) = self.place(pool, &mut cache, None) {
             return Some(placed);
         }
         if cache.holdings()?.has_deferred() {
@@ -107,7 +112,8 @@ impl<'a> Request<'a> {
             cache = lock()?;
             cache.collect(Progress::Complete);
         }
-        self.place(pool, &mut cache, QUICK_TRIES)
+        self.place(pool, &mut cache, None)
+            .or_else(|| self.place(pool, &mut cache, Some(QUICK_TRIES)))
     }
 
     /// Names and counts a new block.

@@ -10,11 +10,14 @@ use crate::resource::pool::cache_table::{Locked, Slot};
 use crate::resource::pool::page_store::{Demand, Grain, Moves, Refusal, Store, Terms};
 use crate::resource::pool::pages::Pages;
 use crate::resource::pool::request::{Placed, QUICK_TRIES, Request};
-use crate::size::{Layout, MIB};
+use crate::size::{GIB, Layout, MIB};
 use std::ops::Range;
 
 /// A zone of small blocks grows by the smallest pages until it has this much.
 const SMALL_START: usize = 64 * MIB;
+/// It prefers to take from a run of this length, so that its next pages can lie beside the first.
+const ROOM_FOR_SMALL: usize = 32 * MIB;
+const SLACK_SHARE_OF_PEAK: usize = 16;
 
 pub(super) struct Search<'a> {
     pool: &'a Parts,
@@ -22,12 +25,21 @@ pub(super) struct Search<'a> {
     reach: Reach,
     /// The cache that is to have the block: the stream's, or the shared one.
     target: &'a Slot,
+    /// Whether idle pages move before new ones are taken.
+    is_compact: bool,
     placed: Option<Placed>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(pool: &'a Parts, request: Request<'a>, reach: Reach) -> Self {
-        Self { pool, request, reach, target: pool.caches.shared(), placed: None }
+        Self {
+            pool,
+            request,
+            reach,
+            target: pool.caches.shared(),
+            is_compact: pool.settings.compact,
+            placed: None,
+        }
     }
 
     pub fn into_placed(self) -> Option<Placed> {
@@ -52,6 +64,7 @@ impl<'a> Search<'a> {
             || (self.reach == Reach::Easy && self.take_own_frees(&mut all))
             || (self.reach == Reach::Easy && self.adopt(&mut all, target))
             || self.join_idle(store, &mut all, target);
+        self.is_compact |= self.reach == Reach::Easy && self.is_scattered(store, &all, target);
         let terms = self.terms(&all[target]);
         all.shrink(self.target.index());
         drop(all);
@@ -111,12 +124,30 @@ impl<'a> Search<'a> {
         self.reach == Reach::Easy && self.pool.settings.compact && self.request.stream.is_some()
     }
 
+    /// Streams that come and go scatter a large pool's idle pages, so that none fit where they lie.
+    /// Moving a page costs about what a new one does, but could recur, so there is a bound.
+    fn is_scattered(&self, store: &Store<'_>, all: &AllCaches<'_>, target: usize) -> bool {
+        let (caches, size, held) = (&self.pool.caches, self.request.size(), store.held());
+        let peak = caches.counters().charged.peak().max(caches.live_bytes() + size);
+        let others = all.iter().filter(|cache| cache.tenant().is_some() && !self.is_own(cache));
+        self.request.zone() == Zone::Large
+            && held >= GIB
+            && held + size > peak + peak / SLACK_SHARE_OF_PEAK
+            && store.usage().remapped < held
+            && !all[target].is_long_lived()
+            && others.filter(|cache| !cache.is_active()).any(|cache| cache.spanned(Zone::Large) > 0)
+    }
+
+    fn is_own(&self, cache: &Locked<'_>) -> bool {
+        cache.tenant().is_some() && cache.tenant() == self.request.id()
+    }
+
     fn tries(&self) -> usize {
         if self.reach > Reach::Moving { usize::MAX } else { QUICK_TRIES }
     }
 
     fn place(&mut self, cache: &mut Locked<'_>) -> bool {
-        self.placed = self.request.place(self.pool, cache, self.tries());
+        self.placed = self.request.place(self.pool, cache, Some(self.tries()));
         self.placed.is_some()
     }
 
@@ -125,7 +156,7 @@ impl<'a> Search<'a> {
             self.request.zone() == Zone::Small && target.spanned(Zone::Small) < SMALL_START;
         Terms {
             moves: match self.reach {
-                _ if self.pool.settings.compact => Moves::First,
+                _ if self.is_compact => Moves::First,
                 Reach::Easy => Moves::Never,
                 _ => Moves::IfShort,
             },
@@ -140,8 +171,7 @@ impl<'a> Search<'a> {
 
     /// How far the fences of a cache's memory must have come. The stream may use its own anyway.
     fn progress_in(&self, cache: &Locked<'_>, progress: Progress) -> Progress {
-        let own = cache.tenant().is_some() && cache.tenant() == self.request.id();
-        if own { Progress::Fenced } else { progress }
+        if self.is_own(cache) { Progress::Fenced } else { progress }
     }
 
     /// The idle pages in the zones that are `open`.
@@ -154,7 +184,7 @@ impl<'a> Search<'a> {
         progress: Progress,
         open: impl Fn(&Locked<'_>, Zone) -> bool,
     ) -> Vec<Run> {
-        let (mut found, compact) = (Vec::new(), self.pool.settings.compact);
+        let (mut found, compact) = (Vec::new(), self.is_compact);
         let (size, tries) = (store.smallest_page(), self.tries());
         let widest = tries.saturating_add(self.request.size() / store.smallest_page());
         for (place, cache) in all.iter().enumerate() {
@@ -198,9 +228,11 @@ impl<'a> Search<'a> {
             self.is_elsewhere(cache, zone)
         });
         let fitting = runs.iter().filter_map(|run| Some((run, fit(&run.range, layout)?)));
-        let taken = fitting.min_by_key(|(run, _)| run.range.len()).and_then(|(run, start)| {
+        let is_small = self.request.zone() == Zone::Small;
+        let rank = |run: &Run| (is_small && run.range.len() < ROOM_FOR_SMALL, run.range.len());
+        let taken = fitting.min_by_key(|(run, _)| rank(run)).and_then(|(run, start)| {
             // Small blocks go at the far end, out of the way of large ones.
-            Some(if self.request.zone() == Zone::Small && layout.alignment() <= UNIT {
+            Some(if is_small && layout.alignment() <= UNIT {
                 store.page_at(run.range.end - size)?.start..run.range.end
             } else {
                 run.range.start..store.page_at(start + size - 1)?.end

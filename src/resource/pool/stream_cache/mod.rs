@@ -137,16 +137,15 @@ impl StreamCache {
         Some(address)
     }
 
-    /// Places a block, trying at most so many free ones that may not fit. It can be used after
-    /// [`Self::waits_for`].
-    pub fn place(&mut self, layout: Layout, tries: usize) -> Option<usize> {
+    /// Places a block in the usual way or, given `tries`, in the first of so many free blocks that
+    /// it fits. It can be used after [`Self::waits_for`].
+    pub fn place(&mut self, layout: Layout, tries: Option<usize>) -> Option<usize> {
         let (heap, zone) = (&mut self.holdings_mut()?.heap, Zone::of(footprint(layout.bytes())));
-        heap.allocate(layout).or_else(|| {
-            if tries > 0 && zone == Zone::Small && !heap.is_crowded() {
-                heap.flush();
-            }
-            heap.allocate_anywhere(zone, layout, tries)
-        })
+        if tries.is_some() && zone == Zone::Small && !heap.is_crowded() {
+            heap.flush();
+        }
+        let first = tries.and_then(|tries| heap.allocate_anywhere(zone, layout, tries));
+        first.or_else(|| heap.allocate(layout))
     }
 
     /// Says which stream allocated a block that lies here, unless that is the tenant.
@@ -220,11 +219,15 @@ impl StreamCache {
     /// Starts a new count with a new share of the budget. The caller then fences the stream.
     pub fn renew(&mut self, near: Option<(usize, usize)>, budget: &Budget, counters: &Counters) {
         let most = UNFENCED.max(self.spanned(Zone::Large) / UNFENCED_SHARE_OF_PAGES);
-        let long_lived = self.ledger.frees() >= LONG_LIFE_FREES;
+        let long_lived = self.is_long_lived();
         let claim = Claim { bytes: most.min(self.ledger.earned()), near, long_lived };
         budget.renew(&mut self.share, &claim, counters.charged.now());
         self.ledger.restart(self.share.threshold());
         self.timeline().promise();
+    }
+
+    pub fn is_long_lived(&self) -> bool {
+        self.ledger.frees() >= LONG_LIFE_FREES
     }
 
     /// A ticket for all of the stream's frees.
