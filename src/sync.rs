@@ -2,7 +2,7 @@
 //! `tests/interleavings` can put a scheduler's in their stead.
 
 use atomic::{AtomicU64, Ordering};
-use spin::mutex::{SpinMutex, SpinMutexGuard};
+use parking_lot::lock_api;
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
@@ -12,9 +12,11 @@ pub use std::{sync::atomic, thread};
 
 /// For short sections that make no driver call. Unlocking is a plain store, which halves the
 /// uncontended cost of a sleeping lock.
-pub struct SpinLock<T>(SpinMutex<T>);
+pub struct SpinLock<T>(lock_api::Mutex<Flag, T>);
 
-pub struct SpinGuard<'a, T>(SpinMutexGuard<'a, T>);
+pub struct SpinGuard<'a, T>(lock_api::MutexGuard<'a, Flag, T>);
+
+type Flag = spin::mutex::SpinMutex<()>;
 
 thread_local!(static SPIN_LOCKS_HELD: Cell<usize> = const { Cell::new(0) });
 
@@ -26,7 +28,7 @@ pub fn holds_spin_lock() -> bool {
 
 impl<T> SpinLock<T> {
     pub const fn new(value: T) -> Self {
-        Self(SpinMutex::new(value))
+        Self(lock_api::Mutex::new(value))
     }
 
     #[inline(always)]

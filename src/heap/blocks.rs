@@ -29,6 +29,8 @@ impl Live {
     }
 }
 
+pub struct Place(usize);
+
 /// What [`Heap::free`] did.
 pub struct Freed {
     /// The footprint of the request, and the length of the block, which may be rounded further.
@@ -46,27 +48,44 @@ pub(super) fn may_round(address: usize, size: usize, rounded: usize) -> bool {
 
 impl Heap {
     #[inline(always)]
-    pub(super) fn take_kept(&mut self, layout: Layout) -> Option<usize> {
+    pub(super) fn take_kept(&mut self, layout: Layout, name: Option<usize>) -> Option<usize> {
         let size = footprint(layout.bytes());
-        let rounded = self.recent.round(size);
-        let suits = |address: usize| {
-            (address & (layout.alignment() - 1) == 0) & may_round(address, size, rounded)
+        let is_aligned = |address: usize| address & (layout.alignment() - 1) == 0;
+        let (address, flags) = if self.recent.is_crowded() {
+            let rounded = self.recent.round(size);
+            let suits = |address| is_aligned(address) & may_round(address, size, rounded);
+            (self.recent.take(rounded, suits)?, usize::from(rounded != size) * flag::ROUNDED)
+        } else {
+            (self.recent.take(size, is_aligned)?, 0)
         };
-        let address = self.recent.take(rounded, suits)?;
         let (_, entry) = self.live.find(address).expect("a kept block is in the table");
-        entry.key = address | flag::REUSED | (usize::from(rounded != size) * flag::ROUNDED);
-        entry.bytes = layout.bytes() as u32;
+        (entry.key, entry.bytes) = (address | flags | flag::REUSED, layout.bytes() as u32);
+        if let Some(name) = name {
+            entry.key |= flag::NAMED;
+            self.nodes[entry.node].set_name(name);
+        }
         Some(address)
     }
 
     /// Makes a held block live. Its length is the footprint of `bytes`, or that of its class.
     #[inline(always)]
-    pub fn make_live(&mut self, node: NodeId, bytes: usize) -> usize {
-        let range = self.range(node);
-        let rounded = usize::from(range.len() != footprint(bytes)) * flag::ROUNDED;
-        let huge = usize::from(bytes > u32::MAX as usize) * flag::HUGE;
-        self.live.insert(Entry { key: range.start | rounded | huge, node, bytes: bytes as u32 });
-        range.start
+    pub fn make_live(
+        &mut self,
+        node: NodeId,
+        bytes: usize,
+        name: Option<usize>,
+        mark: Option<Mark>,
+    ) -> usize {
+        let record = &mut self.nodes[node];
+        let (address, mut flags) = (record.address, mark.map_or(0, |mark| mark as usize));
+        flags |= usize::from(record.size != footprint(bytes)) * flag::ROUNDED;
+        flags |= usize::from(bytes > u32::MAX as usize) * flag::HUGE;
+        if let Some(name) = name {
+            flags |= flag::NAMED;
+            record.set_name(name);
+        }
+        self.live.insert(Entry { key: address | flags, node, bytes: bytes as u32 });
+        address
     }
 
     /// Whether [`Self::make_live`] takes this held block for the request.
@@ -112,9 +131,9 @@ impl Heap {
         }
     }
 
-    /// Frees a held block, keeping it whole if there is room.
+    /// Frees a held block, keeping it whole if there is room. Gives its length.
     #[inline(always)]
-    pub fn release_or_keep(&mut self, node: NodeId) {
+    pub fn release_or_keep(&mut self, node: NodeId) -> usize {
         let range = self.range(node);
         if self.recent.keep(range.start, range.len(), 0) {
             self.live.insert(Entry { key: range.start | flag::KEPT, node, bytes: 0 });
@@ -122,6 +141,7 @@ impl Heap {
             self.claim_stack(range.len());
             self.release(node, 0);
         }
+        range.len()
     }
 
     fn empty_stack(&mut self, size: usize) {
@@ -215,19 +235,24 @@ impl Heap {
         self.stamp(live.node).max(kept)
     }
 
-    /// Makes a live block held.
+    /// A live block, and where the table has it until the heap next changes.
     #[inline(always)]
-    pub fn retire(&mut self, live: &Live) {
+    pub fn find(&mut self, address: usize) -> Option<(Place, Live)> {
+        let (place, &mut entry) = self.live.find(address)?;
+        Some((Place(place), self.describe(&entry)?))
+    }
+
+    /// Makes the live block that has just been found held.
+    #[inline(always)]
+    pub fn retire(&mut self, place: Place, live: &Live) {
         let stamp = self.earlier_stamp(live);
         self.nodes[live.node].set_stamp(stamp);
-        let (place, _) = self.live.find(live.address).expect("the block is live");
-        self.live.remove(place);
+        self.live.remove(place.0);
     }
 
     /// Makes a held block live, as a block of another heap was.
     pub(super) fn relive(&mut self, node: NodeId, live: &Live, name: usize) {
-        self.make_live(node, live.bytes);
+        self.make_live(node, live.bytes, live.name.or(Some(name)), None);
         self.set_flags(live.address, live.key & (flag::TIED | flag::LENT));
-        self.name(live.address, live.name.unwrap_or(name));
     }
 }

@@ -6,7 +6,9 @@ use super::UNIT;
 use super::node::NodeId;
 use crate::driver::table::{Table, prefetch};
 
-const FIRST_ENTRIES: usize = 64;
+const FIRST_ENTRIES: usize = 256;
+/// A table this small is only a quarter full, since each collision is a mispredicted branch.
+const SPARSE_ENTRIES: usize = 16384;
 
 /// An address leaves its lowest eight bits for these.
 pub mod flag {
@@ -52,6 +54,7 @@ pub struct LiveTable {
     entries: Table<Entry>,
     shift: u32,
     count: usize,
+    most: usize,
 }
 
 #[inline(always)]
@@ -78,7 +81,8 @@ impl Default for LiveTable {
 impl LiveTable {
     fn with_entries(entries: usize) -> Self {
         let shift = u64::BITS - entries.ilog2();
-        Self { entries: Table::new(entries, Entry::default()), shift, count: 0 }
+        let most = if entries <= SPARSE_ENTRIES { entries / 4 } else { entries / 3 * 2 };
+        Self { entries: Table::new(entries, Entry::default()), shift, count: 0, most }
     }
 
     /// Describes a table that is too large for the processor's caches, for [`warm`]. Otherwise 0.
@@ -97,7 +101,7 @@ impl LiveTable {
 
     #[inline(always)]
     pub fn insert(&mut self, entry: Entry) {
-        if self.count * 3 >= self.entries.len() * 2 {
+        if self.count >= self.most {
             self.grow();
         }
         self.put(entry);

@@ -13,7 +13,7 @@ mod spans;
 #[cfg(test)]
 mod tests;
 
-pub use blocks::{Live, Mark};
+pub use blocks::{Live, Mark, Place};
 pub use live::warm;
 pub use node::{NodeId, Zone};
 pub use space::{Edges, Site, Space};
@@ -62,9 +62,20 @@ pub struct Heap {
 
 impl Heap {
     /// Places a block, close to best fit. It can miss a fit that [`Self::allocate_anywhere`] finds.
-    #[inline(always)]
     pub fn allocate(&mut self, layout: Layout) -> Option<usize> {
-        self.take_kept(layout).or_else(|| self.allocate_from_bins(layout))
+        self.allocate_named(layout, None)
+    }
+
+    /// The same, with a name for the block that lasts for this life.
+    #[inline(always)]
+    pub fn allocate_named(&mut self, layout: Layout, name: Option<usize>) -> Option<usize> {
+        if let Some(address) = self.take_kept(layout, name) {
+            return Some(address);
+        }
+        match self.recent.is_crowded() || layout.alignment() > UNIT {
+            true => self.allocate_padded(layout, name),
+            false => self.allocate_from_bins(layout.bytes(), name),
+        }
     }
 
     /// A free block that is close to the best fit.
@@ -79,23 +90,29 @@ impl Heap {
     }
 
     #[inline(never)]
-    fn allocate_from_bins(&mut self, layout: Layout) -> Option<usize> {
+    fn allocate_from_bins(&mut self, bytes: usize, name: Option<usize>) -> Option<usize> {
+        let size = footprint(bytes);
+        let held = self.hold_front(self.choose(Zone::of(size), size)?, size);
+        Some(self.make_live(held, bytes, name, None))
+    }
+
+    /// For a block that is to be aligned, or rounded to its class.
+    #[inline(never)]
+    fn allocate_padded(&mut self, layout: Layout, name: Option<usize>) -> Option<usize> {
         let size = footprint(layout.bytes());
-        let rounded = self.recent.round(size);
-        let place = |room| {
-            let node = self.choose(Zone::of(size), room)?;
-            let (range, start) = (self.range(node), fit(&self.range(node), layout)?);
-            let rounds = (start + rounded <= range.end) & may_round(start, size, rounded);
-            Some((node, start..start + if rounds { rounded } else { size }))
+        let (zone, rounded) = (Zone::of(size), self.recent.round(size));
+        let mut node = self.choose(zone, rounded)?;
+        if fit(&self.range(node), layout).is_none() {
+            node = self.choose(zone, rounded + layout.alignment() - UNIT)?;
+        }
+        let (range, start) = (self.range(node), fit(&self.range(node), layout)?);
+        let rounds = (start + rounded <= range.end) & may_round(start, size, rounded);
+        let length = if rounds { rounded } else { size };
+        let held = match start == range.start {
+            true => self.hold_front(node, length),
+            false => self.hold(node, start..start + length),
         };
-        let padding = layout.alignment().saturating_sub(UNIT);
-        let (node, block) =
-            place(rounded).or_else(|| place(Some(rounded + padding).filter(|_| padding > 0)?))?;
-        let held = match block.start == self.nodes[node].address {
-            true => self.hold_front(node, block.len()),
-            false => self.hold(node, block),
-        };
-        Some(self.make_live(held, layout.bytes()))
+        Some(self.make_live(held, layout.bytes(), name, None))
     }
 
     /// Places a block if one of the first `tries` free blocks of about its size or more can hold it.
@@ -109,7 +126,7 @@ impl Heap {
     /// Makes part of a free block live.
     pub fn take(&mut self, node: NodeId, address: usize, bytes: usize) -> usize {
         let held = self.hold(node, address..address + footprint(bytes));
-        self.make_live(held, bytes)
+        self.make_live(held, bytes, None, None)
     }
 
     #[inline(always)]
@@ -214,7 +231,7 @@ impl Heap {
         if end < whole.end {
             rest.push(self.nodes.split(block, end));
         }
-        self.make_live(block, bytes);
+        self.make_live(block, bytes, None, None);
         rest
     }
 

@@ -19,32 +19,40 @@ const MOST_REPEATED_BLOCKS: usize = 4;
 
 /// With this many blocks a heap is crowded: its nodes no longer fit the processor's caches.
 const CROWD: usize = 8192;
-const CROWDED_SHARE_OF_ZONE: usize = 512;
+const CROWDED_SHARE_OF_ZONE: usize = 384;
 const CROWDED_MOST_BLOCKS: usize = 64;
 
 /// Each power of two has 16 classes, so rounding adds 2% on average.
 const CLASS_BITS: u32 = 4;
-const OWN_STACKS: usize = OWN_SIZES / UNIT;
 const STACKS: usize = 256;
 
 #[inline(always)]
-fn class_shift(size: usize) -> u32 {
+const fn class_shift(size: usize) -> u32 {
     ((size - 1) | UNIT << CLASS_BITS).ilog2() - CLASS_BITS
 }
 
 /// The largest size of a size's class.
 #[inline(always)]
-pub fn class_size(size: usize) -> usize {
+pub const fn class_size(size: usize) -> usize {
     ((size - 1) | ((1 << class_shift(size)) - 1)) + 1
 }
 
-/// Sizes are random, so this is arithmetic and not a branch.
+/// The stack of each small size in units. Sizes are random, so a branch would often be mispredicted.
+static STACK_OF: [u8; MIB / UNIT + 1] = {
+    let (mut stacks, mut units) = ([0; MIB / UNIT + 1], 1);
+    while units < stacks.len() {
+        let is_last = units * UNIT <= OWN_SIZES || class_size(units * UNIT) == units * UNIT;
+        if units + 1 < stacks.len() {
+            stacks[units + 1] = stacks[units] + is_last as u8;
+        }
+        units += 1;
+    }
+    stacks
+};
+
 #[inline(always)]
 fn stack_of(size: usize) -> usize {
-    let shift = class_shift(size);
-    let octave = shift.wrapping_sub(OWN_SIZES.ilog2() - CLASS_BITS + 1) as usize;
-    let by_class = (OWN_STACKS + ((size - 1) >> shift)).wrapping_add(octave << CLASS_BITS);
-    std::hint::select_unpredictable(size <= OWN_SIZES, (size - 1) / UNIT, by_class) % STACKS
+    STACK_OF[(size / UNIT).min(MIB / UNIT)].into()
 }
 
 #[derive(Clone, Copy, Default)]
@@ -98,19 +106,22 @@ impl Recent {
 
     /// Fits the stacks to the heap's present size.
     pub fn tune(&mut self, zone_bytes: usize, blocks: usize) {
-        (self.zone_bytes, self.crowded) = (zone_bytes, blocks >= CROWD);
-        for index in 0..STACKS {
-            self.stacks[index].depth = self.depth_for(self.stacks[index].size as usize);
+        let fit = (zone_bytes.checked_ilog2(), blocks >= CROWD);
+        if (self.zone_bytes.checked_ilog2(), self.crowded) == fit {
+            return;
         }
-    }
-
-    fn depth_for(&self, size: usize) -> u32 {
+        (self.zone_bytes, self.crowded) = (zone_bytes, fit.1);
         let (share, most) = match self.crowded {
             true => (CROWDED_SHARE_OF_ZONE, CROWDED_MOST_BLOCKS),
             false => (SHARE_OF_ZONE, MOST_BLOCKS),
         };
-        let least = if size > OWN_SIZES { MOST_REPEATED_BLOCKS } else { 0 };
-        (LEAST_BYTES.max(self.zone_bytes / share) / size.max(1)).clamp(least, most) as u32
+        let next =
+            |&size: &usize| Some(if size < OWN_SIZES { size + UNIT } else { class_size(size + 1) });
+        for size in std::iter::successors(Some(UNIT), next).take_while(|&size| size <= MIB) {
+            let least = if size > OWN_SIZES { MOST_REPEATED_BLOCKS } else { 0 };
+            let depth = (LEAST_BYTES.max(zone_bytes / share) / size).clamp(least, most);
+            self.stacks[stack_of(size)].depth = depth as u32;
+        }
     }
 
     /// The length that a block of this footprint should have.
@@ -139,19 +150,27 @@ impl Recent {
     /// kept blocks, it gives their size instead.
     #[inline(always)]
     pub fn claim(&mut self, size: usize) -> Option<usize> {
-        if self.spare as usize == self.links.len() {
-            let next = self.spare + 1..self.spare + 9;
-            self.links.extend(next.map(|next| Link { address: 0, next }));
-        }
-        let (index, odd) = (stack_of(size), size > OWN_SIZES && self.round(size) != size);
+        let index = stack_of(size);
         let stack = self.stacks[index];
-        if size > MIB || stack.size as usize == size || odd {
+        if stack.size as usize == size {
+            if self.spare as usize == self.links.len() {
+                self.add_links();
+            }
+            return None;
+        }
+        if size > MIB || (size > OWN_SIZES && self.round(size) != size) {
             return None;
         }
         if stack.count == 0 {
-            self.stacks[index] = Stack { size: size as u32, depth: self.depth_for(size), ..stack };
+            self.stacks[index] = Stack { size: size as u32, ..stack };
         }
         (stack.count > 0).then_some(stack.size as usize)
+    }
+
+    #[cold]
+    fn add_links(&mut self) {
+        let next = self.spare + 1..self.spare + 33;
+        self.links.extend(next.map(|next| Link { address: 0, next }));
     }
 
     /// The last block kept of this size, if `suits` its address.

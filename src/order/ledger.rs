@@ -1,7 +1,7 @@
 //! One stream's frees since its last fence, and when the next fence is due.
 
 use super::{Ticket, Timeline};
-use crate::size::{KIB, MIB};
+use crate::size::MIB;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,8 +9,9 @@ use std::sync::Arc;
 const EAGER_FREES: u64 = 32;
 /// Until it has made this many, only frees that count for no bytes may stay unfenced.
 const CAUTIOUS_FREES: u64 = 512;
-/// After that it earns this much with each, up to this share of all that it has freed.
-const EARNED_BY_A_FREE: usize = 4 * KIB;
+/// After that it earns this much times the square of their count, so 64 MiB with 2,048 frees, up to
+/// this share of all that it has freed.
+const EARNING: usize = 16;
 const SHARE_OF_TRAFFIC: usize = 32;
 const MOST_UNFENCED_FREES: u32 = 1024;
 /// What is charged, once between fences, for each stretch of this size that small frees empty.
@@ -136,7 +137,7 @@ impl Ledger {
         match self.frees() {
             ..EAGER_FREES => 0,
             EAGER_FREES..CAUTIOUS_FREES => 1,
-            frees => by_traffic.clamp(1, (frees as usize).saturating_mul(EARNED_BY_A_FREE)),
+            frees => by_traffic.clamp(1, (frees.min(1 << 20) as usize).pow(2) * EARNING),
         }
     }
 

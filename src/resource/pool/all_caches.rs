@@ -23,11 +23,11 @@ pub struct AllCaches<'a> {
     caches: Vec<Locked<'a>>,
 }
 
-/// What all the caches' freed memory waits for, apart from graphs. It locks one at a time.
-pub fn awaited(table: &CacheTable) -> Tickets {
+/// Asks the driver about the fences that the caches' freed memory waits for. None stays locked.
+pub fn poll(table: &CacheTable) {
     let mut tickets = Vec::new();
-    table.holders().for_each(|slot| slot.lock().awaited(&mut tickets));
-    tickets.into_iter().collect()
+    table.holders().for_each(|slot| slot.lock().worth_polling(&mut tickets));
+    Tickets::from_iter(tickets).poll();
 }
 
 impl<'a> AllCaches<'a> {

@@ -2,9 +2,9 @@
 
 use super::cache_table::Locked;
 use super::request::{Request, Requester};
-use super::stream_cache::{Caller, Point};
+use super::stream_cache::Point;
 use super::{Parts, reclaim};
-use crate::driver::{Probe, Stream, StreamId, life};
+use crate::driver::{Stream, StreamId, life};
 use crate::error::Result;
 use crate::heap::{Zone, footprint};
 use crate::order::{Bound, Position, Standing, Tickets, Ties, registered};
@@ -13,33 +13,25 @@ use crate::size::Layout;
 impl Parts {
     #[inline(always)]
     pub(super) fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
-        if self.settings.traits.host | (self.live_cap() != usize::MAX) {
-            return self.allocate_bound(stream, layout);
+        if !self.settings.traits.host & (self.live_cap() == usize::MAX)
+            && let Some(mut cache) = self.lock_unbound(stream)
+        {
+            return match cache.allocate(layout) {
+                Some(address) => Ok(self.count(cache, layout, address)),
+                None => self.allocate_as_guest(cache, stream, layout),
+            };
         }
-        let probe = registered::probe(stream);
-        if let Some(mut cache) = self.lock_unbound(stream, probe) {
-            if let Some(address) = cache.allocate(layout) {
-                return Ok(self.count(cache, layout, address));
-            } else if let Some(address) = self.allocate_as_guest(cache, stream, layout) {
-                return Ok(address);
-            }
-        }
-        if stream.is_default() {
-            return self.allocate_bound(stream, layout);
-        }
-        self.allocate_slowly(&Bound::explicit(stream), probe, layout)
+        self.allocate_slowly(stream, layout)
     }
 
-    /// Locks the cache of a stream that was probed in the caller's context. Each context's default
-    /// streams have ids of their own, so the cache tells whether that context was the pool's.
+    /// Locks the cache of a known stream that is not capturing. It is probed in the caller's context:
+    /// each context's default streams have ids of their own, so the cache tells if that is the pool's.
     #[inline(always)]
-    pub(super) fn lock_unbound(&self, stream: Stream, probe: Probe) -> Option<Locked<'_>> {
-        let is_at_home = |cache: &Locked<'_>| {
-            self.home.is_some_and(|home| home.context == cache.timeline().context())
-        };
-        self.caches
-            .lock_known(probe.ok()?)
-            .filter(|cache| !stream.is_default() || is_at_home(cache))
+    pub(super) fn lock_unbound(&self, stream: Stream) -> Option<Locked<'_>> {
+        let cache = self.caches.lock_known(registered::probe(stream).ok()?)?;
+        let is_at_home =
+            || self.home.is_some_and(|home| home.context == cache.timeline().context());
+        (!stream.is_default() || is_at_home()).then_some(cache)
     }
 
     /// Counts a new block and unlocks its cache.
@@ -53,6 +45,7 @@ impl Parts {
         address
     }
 
+    #[inline(always)]
     fn is_guest(&self, cache: &Locked<'_>, layout: Layout) -> bool {
         Zone::of(footprint(layout.bytes())) == Zone::Small
             && cache.is_guest(self.caches.holder_count())
@@ -63,38 +56,35 @@ impl Parts {
     fn allocate_as_guest(
         &self,
         mut own: Locked<'_>,
-        handle: Stream,
+        stream: Stream,
         layout: Layout,
-    ) -> Option<usize> {
-        if !self.is_guest(&own, layout) || own.timeline().is_wanted() || own.handle().is_none() {
-            return None;
-        }
-        let Some(mut shared) = self.caches.shared().try_lock() else {
-            own.habits().collided();
-            return None;
-        };
-        let address = shared.allocate_for(Caller { timeline: own.timeline(), handle }, layout)?;
-        own.habits().placed_as_guest(footprint(layout.bytes()));
-        drop(own);
-        Some(self.count(shared, layout, address))
-    }
-
-    #[inline(never)]
-    fn allocate_bound(&self, stream: Stream, layout: Layout) -> Result<usize> {
-        life::check()?;
-        match Bound::at(stream, self.home.as_ref())? {
-            Some(bound) => self.allocate_slowly(&bound, bound.probe(), layout),
-            None => self.allocate_sync(layout),
-        }
-    }
-
-    #[inline(never)]
-    fn allocate_slowly(&self, bound: &Bound, probe: Probe, layout: Layout) -> Result<usize> {
-        match Standing::of(probe)? {
-            Standing::Ready(id) if !self.settings.traits.host => {
-                self.allocate_on(bound, id, layout)
+    ) -> Result<usize> {
+        if self.is_guest(&own, layout) {
+            let Some(mut shared) = self.caches.shared().try_lock() else {
+                own.note_collision();
+                drop(own);
+                return self.allocate_slowly(stream, layout);
+            };
+            if let Some(address) = shared.allocate_for(&mut own, layout) {
+                drop(own);
+                return Ok(self.count(shared, layout, address));
             }
-            Standing::Capturing => self.allocate_in_capture(&Position::of(bound)?, layout),
+        }
+        drop(own);
+        self.allocate_slowly(stream, layout)
+    }
+
+    #[inline(never)]
+    fn allocate_slowly(&self, stream: Stream, layout: Layout) -> Result<usize> {
+        life::check()?;
+        let Some(bound) = Bound::at(stream, self.home.as_ref())? else {
+            return self.allocate_sync(layout);
+        };
+        match bound.standing()? {
+            Standing::Ready(id) if !self.settings.traits.host => {
+                self.allocate_on(&bound, id, layout)
+            }
+            Standing::Capturing => self.allocate_in_capture(&Position::of(&bound)?, layout),
             Standing::Ready(_) | Standing::Barred => self.serve(Request::synchronous(layout)),
         }
     }
@@ -111,11 +101,11 @@ impl Parts {
         let (timeline, slot, is_guest) =
             (own.timeline().clone(), own.slot(), self.is_guest(&own, layout));
         if is_guest {
-            own.habits().placed_as_guest(footprint(layout.bytes()));
+            own.note_guest_bytes(footprint(layout.bytes()));
         }
         // The allocation does not depend on this fence.
         if timeline.is_wanted() {
-            self.caches.fence(own, bound, None)
+            self.caches.fence(own, bound.stream, 0..0)
         } else {
             drop(own)
         }

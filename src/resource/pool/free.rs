@@ -5,9 +5,9 @@
 use super::Parts;
 use super::cache_table::Locked;
 use super::stream_cache::Leaving;
-use crate::driver::{Context, Probe, Stream, StreamId, life};
+use crate::driver::{Context, Stream, StreamId, life};
 use crate::error::Result;
-use crate::order::{Bound, Gate, Standing, Timeline, janitor, registered};
+use crate::order::{Bound, Gate, Standing, Timeline, janitor};
 
 impl Parts {
     #[inline(always)]
@@ -15,41 +15,29 @@ impl Parts {
         // The load runs while the driver is asked about the stream.
         self.caches.warm(address);
         // Host memory on a default stream must not start the driver.
-        if stream.is_default() && self.home.is_none() {
-            return self.free_bound(stream, address, bytes);
+        if (!stream.is_default() || self.home.is_some())
+            && let Some(own) = self.lock_unbound(stream)
+        {
+            return self.free_in(own, stream, address, bytes);
         }
-        let (bound, probe) = (Bound::explicit(stream), registered::probe(stream));
-        match self.lock_unbound(stream, probe) {
-            Some(own) => self.free_in(own, &bound, address, bytes),
-            None if stream.is_default() => self.free_bound(stream, address, bytes),
-            None => self.free_slowly(&bound, probe, address, bytes),
-        }
+        self.free_slowly(stream, address, bytes)
     }
 
-    #[inline(never)]
-    fn free_bound(&self, stream: Stream, address: usize, bytes: Option<usize>) -> Result<()> {
-        match Bound::at(stream, self.home.as_ref()) {
-            Ok(Some(bound)) => self.free_slowly(&bound, bound.probe(), address, bytes),
-            Ok(None) => self.free_sync(address, bytes),
-            Err(_) => self.free_blindly(None, address, bytes),
-        }
-    }
-
-    /// `own` is the cache of the freeing stream.
+    /// `own` is the cache of the freeing stream, whose context is current if its handle needs one.
     #[inline(always)]
     fn free_in(
         &self,
         mut own: Locked<'_>,
-        bound: &Bound,
+        stream: Stream,
         address: usize,
         bytes: Option<usize>,
     ) -> Result<()> {
         let Some((size, is_due)) = own.free(address, bytes) else {
-            return self.free_elsewhere(own, bound, address, bytes);
+            return self.free_elsewhere(own, stream, address, bytes);
         };
         own.credit().earn(size, self.caches.counters());
         if is_due {
-            self.caches.fence(own, bound, Some((address, size)));
+            self.caches.fence(own, stream, address..address + size);
         }
         Ok(())
     }
@@ -59,7 +47,7 @@ impl Parts {
     fn free_elsewhere(
         &self,
         mut own: Locked<'_>,
-        bound: &Bound,
+        stream: Stream,
         address: usize,
         bytes: Option<usize>,
     ) -> Result<()> {
@@ -70,14 +58,14 @@ impl Parts {
             owner.credit().earn(size, self.caches.counters());
             drop(owner);
             if is_due {
-                self.caches.fence(own, bound, Some((address, size)));
+                self.caches.fence(own, stream, address..address + size);
             }
             return Ok(());
         }
         let (id, context) = (own.tenant(), own.timeline().context());
         drop(own);
-        self.defer(address, bytes, bound.stream, |gate, block| {
-            self.add_stream(gate, (bound, id, context), address, block)
+        self.defer(address, bytes, stream, |gate, block| {
+            self.add_stream(gate, (&Bound::explicit(stream), id, context), address, block)
         })
     }
 
@@ -95,23 +83,22 @@ impl Parts {
         let number = own.timeline().open();
         gate.add_ticket(own.timeline().ticket(number));
         if own.count_deferred(address, block, number) {
-            self.caches.fence(own, bound, Some((address, block.length)));
+            self.caches.fence(own, bound.stream, address..address + block.length);
         }
     }
 
     #[inline(never)]
-    fn free_slowly(
-        &self,
-        bound: &Bound,
-        probe: Probe,
-        address: usize,
-        bytes: Option<usize>,
-    ) -> Result<()> {
-        let standing = Standing::of(probe).ok();
+    fn free_slowly(&self, stream: Stream, address: usize, bytes: Option<usize>) -> Result<()> {
+        let bound = &match Bound::at(stream, self.home.as_ref()) {
+            Ok(Some(bound)) => bound,
+            Ok(None) => return self.free_sync(address, bytes),
+            Err(_) => return self.free_blindly(None, address, bytes),
+        };
+        let standing = bound.standing().ok();
         if let Some(Standing::Ready(id)) = standing
             && let Ok(Some(own)) = self.caches.lock_stream(bound, id)
         {
-            return self.free_in(own, bound, address, bytes);
+            return self.free_in(own, stream, address, bytes);
         }
         let (Some(standing), Ok(context)) = (standing, bound.context()) else {
             return self.free_blindly(bound.context().ok(), address, bytes);

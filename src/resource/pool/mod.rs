@@ -39,7 +39,7 @@ use crate::heap::{Live, footprint};
 use crate::order::janitor::{self, Effort};
 use crate::order::{Home, KeptStream, Ties};
 use crate::size::Layout;
-use all_caches::{AllCaches, awaited};
+use all_caches::{AllCaches, poll};
 use cache_table::CacheTable;
 use page_store::{PageStore, Store};
 use reclaim::Floor;
@@ -125,7 +125,7 @@ impl Pool {
             pool.check();
         }
         if life::is_running() {
-            awaited(&pool.caches).poll();
+            poll(&pool.caches);
         }
         let mut store = pool.store.lock();
         if life::is_running() {

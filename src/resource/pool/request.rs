@@ -79,7 +79,7 @@ impl<'a> Request<'a> {
         if let Some((stream, cache)) = self.stream.zip(self.stream_cache())
             && cache.has_unfenced_frees()
         {
-            pool.caches.fence(cache, stream.bound, None);
+            pool.caches.fence(cache, stream.bound.stream, 0..0);
         }
     }
 
@@ -105,10 +105,9 @@ impl<'a> Request<'a> {
             return Some(placed);
         }
         if cache.holdings()?.has_deferred() {
-            cache.awaited(&mut tickets);
+            cache.worth_polling(&mut tickets);
             drop(cache);
-            Timeline::poll_all(tickets.iter().map(|ticket| &*ticket.timeline));
-            tickets.clear();
+            Tickets::from_iter(tickets).poll();
             cache = lock()?;
             cache.collect(Progress::Complete);
         }

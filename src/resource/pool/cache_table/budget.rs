@@ -1,28 +1,30 @@
 //! The one budget for all the frees that a pool's streams, living or dead, have left unfenced.
 //!
-//! An unfenced free keeps its page from every other use. A stream's share has two parts, and each
-//! has half of the budget. Its *home* is one 2 MiB stretch in which its frees cost nothing more;
+//! An unfenced free keeps its page from every other use. A stream's share has two parts, each
+//! from its own part of the budget. Its *home* is one 2 MiB stretch in which its frees cost nothing more;
 //! all the streams with that home pay for it once. Its *bytes* pay for frees anywhere else.
 
-use crate::size::{GIB, MIB};
+use crate::size::{KIB, MIB};
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const STRETCH_SHIFT: u32 = 21;
 const STRETCH: usize = 1 << STRETCH_SHIFT;
 const NO_HOME: usize = usize::MAX;
+const NEEDS_NO_HOME: usize = 4 * STRETCH;
 const HOMES: usize = 512;
 const PLACES_TRIED: usize = 8;
 /// Each stream with a share keeps its place in the table, so their number is bounded too.
 const MOST_SHARES: usize = 8192;
 const COUNT_BITS: u32 = 16;
 
-/// The budget is this plus twice the live bytes,
-const LEAST: usize = 128 * MIB;
-/// up to this or a share of the live bytes, whichever is more,
-const USUAL_MOST: usize = GIB;
-const SHARE_OF_LIVE: usize = 32;
-/// and up to this share of the limit.
-const SHARE_OF_LIMIT: usize = 16;
+/// Each part of the budget is this, plus the live bytes for homes and twice them for bytes,
+const LEAST: usize = 64 * MIB;
+/// counting no more of them than this or a share, whichever is more,
+const USUAL_MOST_LIVE: usize = 448 * MIB;
+const SHARE_OF_LIVE: usize = 128;
+/// and at most this share of the limit.
+const SHARE_OF_LIMIT: usize = 32;
 
 /// What one stream may leave unfenced.
 pub struct Share {
@@ -58,8 +60,8 @@ impl Share {
 /// What a stream has earned, and where it is freeing.
 pub struct Claim {
     pub bytes: usize,
-    /// The start and length of its latest free.
-    pub near: Option<(usize, usize)>,
+    /// Its latest free, or an empty range.
+    pub near: Range<usize>,
     /// Others may have only half of the bytes between them, so that dead ones cannot starve these.
     pub long_lived: bool,
 }
@@ -85,11 +87,17 @@ impl Default for Budget {
 impl Budget {
     /// Without this call nothing may be left unfenced.
     pub fn fit_to(&self, limit: usize) {
-        self.most.store((limit / SHARE_OF_LIMIT).max(2 * STRETCH), Relaxed);
+        self.most.store((limit / SHARE_OF_LIMIT).max(STRETCH), Relaxed);
+    }
+
+    /// The parts for homes and for bytes.
+    fn parts(&self, live: usize) -> [usize; 2] {
+        let live = live.min(USUAL_MOST_LIVE.max(live / SHARE_OF_LIVE));
+        [live, 2 * live].map(|more| (LEAST + more).min(self.most.load(Relaxed)))
     }
 
     pub fn total(&self, live: usize) -> usize {
-        (LEAST + 2 * live).min(USUAL_MOST.max(live / SHARE_OF_LIVE)).min(self.most.load(Relaxed))
+        self.parts(live).iter().sum()
     }
 
     pub fn claimed(&self) -> usize {
@@ -103,24 +111,47 @@ impl Budget {
     /// Replaces the share of a stream that is about to fence. It gets at most half of the bytes
     /// that the others leave, so busy streams come to equal shares.
     pub fn renew(&self, share: &mut Share, claim: &Claim, live: usize) {
-        let half = self.total(live) / 2;
-        let home = claim.near.filter(|&(address, length)| (address % STRETCH) + length <= STRETCH);
-        let home = home.map_or(share.home, |(address, _)| address >> STRETCH_SHIFT);
-        self.give_back(share);
-        if half == 0 || claim.bytes == 0 {
-            return;
+        let ([for_homes, for_bytes], near, had_none) =
+            (self.parts(live), &claim.near, share.is_empty());
+        if for_bytes == 0 || claim.bytes == 0 {
+            return self.give_back(share);
         }
-        if let Some(place) = (home != NO_HOME).then(|| self.move_in(home, half)).flatten() {
-            (share.home, share.place) = (home, place);
+        let open = if claim.long_lived { for_bytes } else { for_bytes / 2 };
+        let regrant = |taken: usize| {
+            let others = taken - share.bytes;
+            let grant = claim.bytes.min(open.saturating_sub(others) / 2) & !(KIB * 4 - 1);
+            // Most renewals change too little to be worth a write that every thread would see.
+            (grant < share.bytes || grant > share.bytes + share.bytes / 8)
+                .then_some((others, grant))
+        };
+        let update = |taken| regrant(taken).map(|(others, grant)| others + grant);
+        if let Some((_, grant)) =
+            self.bytes.fetch_update(Relaxed, Relaxed, update).ok().and_then(regrant)
+        {
+            share.bytes = grant;
         }
-        let open = if claim.long_lived { half } else { half / 2 };
-        let grant = |taken: usize| claim.bytes.min(open.saturating_sub(taken) / 2) & !4095;
-        let add = |taken| Some(taken + grant(taken)).filter(|&sum| sum > taken);
-        share.bytes = self.bytes.fetch_update(Relaxed, Relaxed, add).map_or(0, grant);
-        if !share.is_empty() && self.shares.fetch_add(1, Relaxed) >= MOST_SHARES {
-            self.give_back(share);
+        let is_small =
+            !near.is_empty() && near.start >> STRETCH_SHIFT == (near.end - 1) >> STRETCH_SHIFT;
+        let home = match is_small {
+            _ if share.bytes >= NEEDS_NO_HOME => NO_HOME,
+            true => near.start >> STRETCH_SHIFT,
+            false => share.home,
+        };
+        if home != share.home {
+            self.move_out(share);
+            if let Some(place) = (home != NO_HOME).then(|| self.move_in(home, for_homes)).flatten()
+            {
+                (share.home, share.place) = (home, place);
+            }
         }
-        if share.is_empty() && (home != NO_HOME || claim.bytes >= STRETCH) {
+        match (had_none, share.is_empty()) {
+            (true, false) if self.shares.fetch_add(1, Relaxed) >= MOST_SHARES => {
+                self.give_back(share)
+            }
+            (false, true) => _ = self.shares.fetch_sub(1, Relaxed),
+            _ => {}
+        }
+        if share.is_empty() && (is_small || claim.bytes >= near.len().max(STRETCH)) {
             self.forced_fences.fetch_add(1, Relaxed);
         }
     }
@@ -144,18 +175,23 @@ impl Budget {
         })
     }
 
-    /// The stream's frees must all be fenced, or be about to be.
-    pub fn give_back(&self, share: &mut Share) {
-        if share.is_empty() {
-            return;
-        }
-        let Share { home, place, bytes } = std::mem::take(share);
-        self.shares.fetch_sub(1, Relaxed);
-        self.bytes.fetch_sub(bytes, Relaxed);
+    fn move_out(&self, share: &mut Share) {
+        let home = std::mem::replace(&mut share.home, NO_HOME);
         let last = home << COUNT_BITS | 1;
         let leave = |word| Some(if word == last { 0 } else { word - 1 });
-        if home != NO_HOME && self.homes[place].fetch_update(Relaxed, Relaxed, leave) == Ok(last) {
+        if home != NO_HOME
+            && self.homes[share.place].fetch_update(Relaxed, Relaxed, leave) == Ok(last)
+        {
             self.home_bytes.fetch_sub(STRETCH, Relaxed);
+        }
+    }
+
+    /// The stream's frees must all be fenced, or be about to be.
+    pub fn give_back(&self, share: &mut Share) {
+        if !share.is_empty() {
+            self.move_out(share);
+            self.bytes.fetch_sub(std::mem::take(&mut share.bytes), Relaxed);
+            self.shares.fetch_sub(1, Relaxed);
         }
     }
 

@@ -12,6 +12,8 @@ use std::sync::Arc;
 /// has come back after it was forgotten.
 const REMEMBERED: usize = 128;
 const MOST_RETURNS: usize = 16384;
+/// A pool's first streams may have pages at once.
+const EARLY: usize = 4;
 
 #[derive(Default)]
 pub struct Index {
@@ -50,7 +52,7 @@ impl Index {
         if self.forgotten.get(id.0 as usize % MOST_RETURNS) == Some(&(id.0 as u32)) {
             self.returns = MOST_RETURNS.min(self.returns + 1);
         }
-        let mut fresh = Some(StreamCache::new(Some(id), context));
+        let mut fresh = Some(StreamCache::new(Some(id), context, self.slots.len() < EARLY));
         let slot = self.vacate(table, &mut fresh).or_else(|| table.add_slot(fresh?))?;
         self.slots.insert(id, slot.index());
         self.in_turn.push_back(slot.index());

@@ -42,7 +42,7 @@ pub struct CacheTable {
     later_slots: [OnceBox<Group>; GROUP],
     slots_in_use: AtomicUsize,
     /// Guesses at slots, which are checked under the slot's lock.
-    by_stream: Box<[AtomicU16; STREAM_HINTS]>,
+    by_stream: [AtomicU16; STREAM_HINTS],
     by_address: Box<[AtomicU16; ADDRESS_HINTS]>,
     /// From the last heap that was found to have very many live blocks.
     warming_hint: AtomicUsize,
@@ -62,7 +62,7 @@ impl CacheTable {
             first_slots: [const { OnceBox::new() }; GROUP],
             later_slots: [const { OnceBox::new() }; GROUP],
             slots_in_use: 0.into(),
-            by_stream: Box::new([const { AtomicU16::new(0) }; STREAM_HINTS]),
+            by_stream: [const { AtomicU16::new(0) }; STREAM_HINTS],
             by_address: Box::new([const { AtomicU16::new(0) }; ADDRESS_HINTS]),
             warming_hint: 0.into(),
             holders: [const { AtomicU64::new(0) }; SLOTS / 64],
@@ -73,7 +73,7 @@ impl CacheTable {
             counters: Arc::default(),
         };
         table
-            .add_slot(StreamCache::new(None, context))
+            .add_slot(StreamCache::new(None, context, false))
             .inspect(|slot| table.furnish(&mut slot.lock()));
         table
     }
@@ -200,13 +200,14 @@ impl CacheTable {
         tickets.as_slice().iter().for_each(|ticket| index.keep_alive(&ticket.timeline));
     }
 
-    /// Has the call fence its stream. If that fails, the frees before it wait for a later fence.
+    /// Has the call fence its stream, after it has `freed` a range or nothing. If that fails, the frees
+    /// before it wait for a later fence.
     #[inline(never)]
-    pub fn fence(&self, mut cache: Locked<'_>, bound: &Bound, near: Option<(usize, usize)>) {
-        cache.renew(near, &self.budget, &self.counters);
+    pub fn fence(&self, mut cache: Locked<'_>, stream: Stream, freed: Range<usize>) {
+        cache.renew(freed, &self.budget, &self.counters);
         let timeline = cache.timeline().clone();
         drop(cache);
-        let _ = timeline.fence(bound);
+        let _ = timeline.fence(&Bound::explicit(stream));
     }
 
     /// Fences a stream that may now be destroyed, if it can be touched, and takes back its share.
@@ -216,7 +217,7 @@ impl CacheTable {
                 .filter(|cache| cache.tenant() == Some(id))
         };
         match (lock().filter(|cache| cache.has_unfenced_frees()), ready) {
-            (Some(cache), Some(bound)) => self.fence(cache, bound, None),
+            (Some(cache), Some(bound)) => self.fence(cache, bound.stream, 0..0),
             (Some(cache), None) => cache.timeline().want(),
             (None, _) => {}
         }

@@ -1,7 +1,7 @@
 //! A cache behind its lock.
 
 use crate::resource::pool::counters::Credit;
-use crate::resource::pool::poison::{Poison, Watchful};
+use crate::resource::pool::poison::Poison;
 use crate::resource::pool::stream_cache::StreamCache;
 use crate::sync::{SpinGuard, SpinLock};
 use std::ops::{Deref, DerefMut};
@@ -15,8 +15,6 @@ pub struct Slot {
 }
 
 pub struct Locked<'a> {
-    /// It drops first, so that the poison is set before anyone else has the lock.
-    _watchful: Watchful<'a>,
     slot: &'a Slot,
     cache: SpinGuard<'a, StreamCache>,
 }
@@ -49,7 +47,8 @@ impl Slot {
 
     #[inline(always)]
     fn guard<'a>(&'a self, cache: SpinGuard<'a, StreamCache>) -> Locked<'a> {
-        Locked { _watchful: self.poison.watch(), slot: self, cache }
+        self.poison.after_locking();
+        Locked { slot: self, cache }
     }
 }
 
@@ -83,5 +82,12 @@ impl DerefMut for Locked<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut StreamCache {
         &mut self.cache
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.slot.poison.before_unlocking();
     }
 }

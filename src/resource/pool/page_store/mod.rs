@@ -11,7 +11,7 @@ pub use grow::{Demand, Grain, Moves, Terms};
 pub use mapped::Mapped;
 
 use super::pages::{Pages, joined};
-use super::poison::{Poison, Watchful};
+use super::poison::Poison;
 use crate::driver::Device;
 use crate::error::{Error, Result};
 use crate::heap::{UNIT, footprint};
@@ -61,7 +61,6 @@ pub struct PageStore {
 
 /// The locked store.
 pub struct Store<'a> {
-    _watchful: Watchful<'a>,
     outer: &'a PageStore,
     state: MutexGuard<'a, State>,
 }
@@ -124,7 +123,8 @@ impl PageStore {
 
     pub fn lock(&self) -> Store<'_> {
         let state = self.state.lock();
-        Store { _watchful: self.poison.watch(), outer: self, state }
+        self.poison.after_locking();
+        Store { outer: self, state }
     }
 
     pub fn kind(&self) -> BackingKind {
@@ -152,12 +152,19 @@ impl PageStore {
     }
 }
 
+impl Drop for Store<'_> {
+    fn drop(&mut self) {
+        self.outer.poison.before_unlocking();
+    }
+}
+
 /// Caches trade memory in pages. On slabs a page is a 2 MiB slice, and only whole slabs go back.
 impl Store<'_> {
     /// Runs something that may block, or call back into the pool.
     pub fn unlocked<T>(&mut self, run: impl FnOnce() -> T) -> T {
+        self.outer.poison.before_unlocking();
         let result = MutexGuard::unlocked(&mut self.state, run);
-        self.outer.poison.check();
+        self.outer.poison.after_locking();
         result
     }
 

@@ -6,7 +6,7 @@ mod shed;
 
 pub use shed::{Floor, shed};
 
-use super::all_caches::{AllCaches, awaited};
+use super::all_caches::{AllCaches, poll};
 use super::page_store::{Refusal, Store};
 use super::request::{Placed, Request};
 use super::{Parts, neighbour, statistics};
@@ -141,7 +141,11 @@ pub fn trim(pool: &Parts, keep: usize, floor: Floor, may_fence_contexts: bool) -
 
 /// What all the pool's freed memory waits for, apart from graphs.
 pub fn outstanding(pool: &Parts, store: &Store<'_>) -> Tickets {
-    awaited(&pool.caches).as_slice().iter().cloned().chain(store.awaited()).collect()
+    let mut tickets: Vec<_> = store.awaited().collect();
+    for slot in pool.caches.holders() {
+        slot.lock().each_awaited(|timeline, number| tickets.push(timeline.ticket(number)));
+    }
+    tickets.into_iter().collect()
 }
 
 impl<'a> Reclaim<'a> {
@@ -203,7 +207,7 @@ impl<'a> Reclaim<'a> {
                     if reach > Reach::Easy || pool.settings.compact {
                         request.fence(pool);
                     }
-                    awaited(&pool.caches).poll();
+                    poll(&pool.caches);
                 });
                 let mut search = Search::new(pool, request, reach);
                 let outcome = search.run(&mut self.store, &mut self.refusal);

@@ -12,6 +12,7 @@ use crate::resource::pool::pages::Pages;
 use crate::resource::pool::request::{Placed, QUICK_TRIES, Request};
 use crate::size::{GIB, Layout, MIB};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A zone of small blocks grows by the smallest pages until it has this much.
 const SMALL_START: usize = 64 * MIB;
@@ -106,17 +107,18 @@ impl<'a> Search<'a> {
 
     /// Notes which streams are silent, and asks the others to fence in their next calls.
     fn observe(&self, all: &mut AllCaches<'_>) {
-        let mut tickets = Vec::new();
+        let is_own =
+            |timeline: &_| self.request.timeline().is_some_and(|own| Arc::ptr_eq(own, timeline));
         for cache in all.iter_mut() {
             if !cache.observe() && cache.tenant().is_some() {
                 cache.flush();
             }
-            cache.awaited(&mut tickets);
+            cache.each_awaited(|timeline, number| {
+                if timeline.progress(number) == Progress::Unfenced && !is_own(timeline) {
+                    timeline.want();
+                }
+            });
         }
-        let unfenced = tickets.iter().filter(|ticket| ticket.progress() == Progress::Unfenced);
-        let others =
-            unfenced.filter(|ticket| !self.request.timeline().is_some_and(|own| ticket.is_on(own)));
-        others.for_each(|ticket| ticket.timeline.want());
     }
 
     /// A compact pool would rather have a stream wait than grow.

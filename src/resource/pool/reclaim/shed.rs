@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::heap::Zone;
 use crate::order::{Progress, Tickets};
 use crate::resource::pool::Parts;
-use crate::resource::pool::all_caches::{AllCaches, awaited};
+use crate::resource::pool::all_caches::{AllCaches, poll};
 use crate::resource::pool::page_store::Store;
 use crate::resource::pool::pages::joined;
 use std::ops::Range;
@@ -26,7 +26,7 @@ impl Floor {
 /// says how much went.
 pub fn shed(pool: &Parts, store: &mut Store<'_>, keep: usize, floor: Floor) -> Result<usize> {
     let _entered = pool.home.map(|home| home.context.enter()).transpose()?;
-    awaited(&pool.caches).poll();
+    poll(&pool.caches);
     let mut all = AllCaches::lock(&pool.caches, store);
     let runs = all.all_runs(store, (!floor.keeps_used).then_some(Progress::Complete));
     let mut idle = joined(runs.iter().map(|run| run.range.clone()).collect());

@@ -1,7 +1,7 @@
 //! Freed blocks that wait for other streams' fences before their own cache may use them.
 
 use crate::heap::{Heap, NodeId, fit};
-use crate::order::{Gate, Progress, Ticket, Tickets, Timeline};
+use crate::order::{Gate, Progress, Tickets, Timeline};
 use crate::size::Layout;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -39,10 +39,18 @@ impl Deferred {
 
     #[inline(always)]
     pub fn enqueue(&mut self, node: NodeId, timeline: &Arc<Timeline>, number: u64) {
-        let empty = || Queue { timeline: timeline.clone(), blocks: VecDeque::new(), latest: 0 };
-        let queue = self.queues.entry(key(timeline)).or_insert_with(empty);
+        let queue = match self.queues.get_mut(&key(timeline)) {
+            Some(queue) => queue,
+            None => self.add_queue(timeline),
+        };
         queue.latest = queue.latest.max(number);
         queue.blocks.push_back((number, node));
+    }
+
+    #[cold]
+    fn add_queue(&mut self, timeline: &Arc<Timeline>) -> &mut Queue {
+        let empty = Queue { timeline: timeline.clone(), blocks: VecDeque::new(), latest: 0 };
+        self.queues.entry(key(timeline)).or_insert(empty)
     }
 
     /// The block that a stream freed last, if it `suits`, and the number that it waited for.
@@ -62,11 +70,11 @@ impl Deferred {
         queue.into_iter().flat_map(|queue| &queue.blocks).map(|&(_, node)| node)
     }
 
-    /// The fences that the blocks wait for.
-    pub fn tickets(&self) -> impl Iterator<Item = Ticket> {
+    pub fn each_awaited(&self, visit: &mut impl FnMut(&Arc<Timeline>, u64)) {
         let waiting = self.queues.values().filter(|queue| !queue.blocks.is_empty());
+        waiting.for_each(|queue| visit(&queue.timeline, queue.latest));
         let gated = self.gated.iter().flat_map(|(_, gate)| gate.tickets.as_slice());
-        waiting.map(|queue| queue.timeline.ticket(queue.latest)).chain(gated.cloned())
+        gated.for_each(|ticket| visit(&ticket.timeline, ticket.number));
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = NodeId> {
@@ -84,13 +92,9 @@ impl Deferred {
     /// Frees the blocks that have come this far. Gives their bytes, and their pending fences.
     pub fn release(&mut self, heap: &mut Heap, progress: Progress) -> (usize, Tickets) {
         let (mut bytes, mut pending) = (0, Vec::new());
-        let mut free = |node| {
-            bytes += heap.range(node).len();
-            heap.release_or_keep(node);
-        };
         for (node, gate) in self.gated.extract_if(.., |(_, gate)| gate.progress() <= progress) {
             pending.extend_from_slice(gate.tickets.as_slice());
-            free(node);
+            bytes += heap.release_or_keep(node);
         }
         // A queue that stays empty from one release to the next may be a dead stream's.
         self.queues.retain(|_, Queue { timeline, blocks, .. }| {
@@ -102,7 +106,7 @@ impl Deferred {
             while let Some(&(number, node)) = blocks.front().filter(|front| front.0 <= reached) {
                 latest = latest.max(number);
                 blocks.pop_front();
-                free(node);
+                bytes += heap.release_or_keep(node);
             }
             if timeline.progress(latest) != Progress::Complete {
                 pending.push(timeline.ticket(latest));

@@ -6,9 +6,7 @@
 use crate::size::MIB;
 use std::time::{Duration, Instant};
 
-/// While fewer caches than this have memory, any stream may have pages,
-const FEW: usize = 5;
-/// and while fewer than this, one that has made so many frees.
+/// While fewer caches than this have memory, a stream that has made so many frees may have pages.
 const SEVERAL: usize = 18;
 const BUSY_FREES: u64 = 64;
 /// So may a guest with this many bytes, or that has so often found the shared cache locked.
@@ -26,6 +24,8 @@ const SECOND_SILENCE: Duration = Duration::from_millis(100);
 pub struct Habits {
     /// Bytes placed as a guest, less those that the stream has freed itself.
     guest_bytes: usize,
+    /// The footprint of the block that it freed last, if that was its own.
+    last_own: usize,
     collisions: u32,
     foreign_frees: u32,
     /// The stream's count of frees when `foreign_frees` was last 0.
@@ -36,6 +36,15 @@ pub struct Habits {
 }
 
 impl Habits {
+    pub fn new(may_have_pages: bool) -> Self {
+        Self { guest_bytes: if may_have_pages { usize::MAX / 2 } else { 0 }, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn just_freed(&self, footprint: usize) -> bool {
+        self.last_own == footprint
+    }
+
     #[inline(always)]
     pub fn placed_as_guest(&mut self, bytes: usize) {
         self.guest_bytes += bytes;
@@ -48,6 +57,7 @@ impl Habits {
     /// Notes the free of a small block in another cache. `frees` counts all of the stream's.
     #[inline(always)]
     pub fn freed_elsewhere(&mut self, bytes: usize, its_own: bool, frees: u64) {
+        self.last_own = usize::from(its_own) * bytes;
         if its_own {
             self.guest_bytes = self.guest_bytes.saturating_sub(bytes);
             return;
@@ -69,8 +79,9 @@ impl Habits {
 
     #[inline(always)]
     pub fn earns_pages(&self, frees: u64, caches_with_memory: usize) -> bool {
-        let room = if frees >= BUSY_FREES { SEVERAL } else { FEW };
-        caches_with_memory < room || self.guest_bytes >= HEAVY || self.collisions >= COLLISIONS
+        self.guest_bytes >= HEAVY
+            || self.collisions >= COLLISIONS
+            || (frees >= BUSY_FREES && caches_with_memory < SEVERAL)
     }
 
     pub fn seen_in_use(&mut self) {

@@ -7,7 +7,7 @@ use super::deferred::Deferred;
 use super::graph_memory::{GraphMemory, Point};
 use crate::driver::Stream;
 use crate::error::Result;
-use crate::heap::{Heap, Live, Mark, NodeId, Zone, footprint};
+use crate::heap::{Heap, Live, Mark, NodeId, Place, Zone, footprint};
 use crate::order::{Gate, Progress, Ticket, Tickets, Ties, Timeline};
 use crate::resource::pool::counters::Counters;
 use crate::resource::source::{not_live, wrong_size};
@@ -71,18 +71,18 @@ impl Holdings {
         address: usize,
         bytes: Option<usize>,
     ) -> Result<(Leaving, Ties)> {
-        let live = self.heap.live(address).ok_or_else(|| not_live(address))?;
+        let (place, live) = self.heap.find(address).ok_or_else(|| not_live(address))?;
         if let Some(given) = bytes.filter(|&given| given != live.bytes) {
             return Err(wrong_size(address, live.bytes, given));
         }
         let mut ties = self.ties.remove(&address).unwrap_or_default();
         self.lent.remove(&address).into_iter().for_each(|earlier| ties.earlier.add(earlier));
-        Ok((self.leave(&live), ties))
+        Ok((self.leave(place, &live), ties))
     }
 
     #[inline(always)]
-    fn leave(&mut self, live: &Live) -> Leaving {
-        self.heap.retire(live);
+    fn leave(&mut self, place: Place, live: &Live) -> Leaving {
+        self.heap.retire(place, live);
         self.leaving += 1;
         let (length, footprint) = (self.heap.range(live.node).len(), footprint(live.bytes));
         Leaving { node: live.node, length, footprint, name: live.name }
@@ -96,17 +96,20 @@ impl Holdings {
         bytes: Option<usize>,
         timeline: &Arc<Timeline>,
     ) -> Option<Leaving> {
-        let live = self.heap.live(address).filter(|live| !live.has(Mark::Tied))?;
-        if bytes.is_some_and(|given| given != live.bytes) {
+        let (place, live) = self.heap.find(address)?;
+        let is_plain = bytes.is_none_or(|given| given == live.bytes) && !live.has(Mark::Tied);
+        if !is_plain || (live.has(Mark::Lent) && !self.end_loan(address, timeline)) {
             return None;
         }
-        if live.has(Mark::Lent) {
-            let Entry::Occupied(lent) = self.lent.entry(address) else {
-                return None;
-            };
-            lent.get().is_on(timeline).then(|| lent.remove())?;
+        Some(self.leave(place, &live))
+    }
+
+    /// A free on the stream that was lent a block follows that stream's earlier one.
+    fn end_loan(&mut self, address: usize, timeline: &Arc<Timeline>) -> bool {
+        match self.lent.entry(address) {
+            Entry::Occupied(lent) if lent.get().is_on(timeline) => (lent.remove(), true).1,
+            _ => false,
         }
-        Some(self.leave(&live))
     }
 
     /// For a block that no work uses.
@@ -170,13 +173,18 @@ impl Holdings {
 
     /// Gives a guest back the block that it freed last, if that is the right size.
     #[inline(always)]
-    pub(super) fn lend(&mut self, layout: Layout, guest: &Arc<Timeline>) -> Option<usize> {
+    pub(super) fn lend(
+        &mut self,
+        layout: Layout,
+        guest: &Arc<Timeline>,
+        name: usize,
+    ) -> Option<usize> {
         let (number, node) =
             self.deferred.take_last(guest, |node| self.heap.suits(node, layout))?;
         self.no_longer_pending(self.heap.range(node).len());
-        let address = self.heap.make_live(node, layout.bytes());
-        if guest.progress(number) != Progress::Complete {
-            self.heap.mark(&self.heap.live(address)?, Mark::Lent);
+        let mark = (guest.progress(number) != Progress::Complete).then_some(Mark::Lent);
+        let address = self.heap.make_live(node, layout.bytes(), Some(name), mark);
+        if mark.is_some() {
             self.lent.insert(address, guest.ticket(number));
         }
         Some(address)
@@ -226,10 +234,10 @@ impl Holdings {
         !self.deferred.is_empty() || !self.graphs.is_empty()
     }
 
-    /// The fences that deferred blocks wait for, except those of blocks that a graph holds.
-    pub(super) fn tickets(&mut self) -> impl Iterator<Item = Ticket> {
+    /// Visits the fences that deferred blocks wait for, except those of blocks that a graph holds.
+    pub(super) fn each_awaited(&mut self, visit: &mut impl FnMut(&Arc<Timeline>, u64)) {
         self.forget_gone_graphs();
-        self.deferred.tickets()
+        self.deferred.each_awaited(visit);
     }
 
     /// The start and length of every deferred block, and whether a graph holds it.

@@ -44,12 +44,23 @@ impl StreamCache {
         (self.used, self.habits) = (false, Default::default());
     }
 
-    /// What this cache's freed memory waits for, apart from graphs.
-    pub fn awaited(&mut self, into: &mut Vec<Ticket>) {
+    /// Visits what this cache's freed memory waits for, apart from graphs.
+    pub fn each_awaited(&mut self, mut visit: impl FnMut(&Arc<Timeline>, u64)) {
         if let Some(holdings) = &mut self.holdings {
-            into.extend(holdings.tickets().chain(self.waits.as_slice().iter().cloned()));
-            into.push(self.ledger.latest());
+            holdings.each_awaited(&mut visit);
+            let own = [self.ledger.latest()];
+            let tickets = self.waits.as_slice().iter().chain(&own);
+            tickets.for_each(|ticket| visit(&ticket.timeline, ticket.number));
         }
+    }
+
+    /// Adds a ticket on each of those timelines about which the driver may have news.
+    pub fn worth_polling(&mut self, into: &mut Vec<Ticket>) {
+        self.each_awaited(|timeline, number| {
+            if timeline.is_behind() && timeline.progress(number) != Progress::Complete {
+                into.push(timeline.ticket(number));
+            }
+        });
     }
 
     /// Frees the deferred blocks that have come this far. Fences still pending become waits.

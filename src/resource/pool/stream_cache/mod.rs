@@ -23,6 +23,7 @@ use crate::order::{Ledger, Progress, Ticket, Tickets, Ties, Timeline};
 use crate::resource::source::not_live;
 use crate::size::{Layout, MIB};
 use habits::Habits;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A stream may leave this much unfenced, or a share of its pages for large blocks if that is more.
@@ -30,16 +31,9 @@ const UNFENCED: usize = 64 * MIB;
 const UNFENCED_SHARE_OF_PAGES: usize = 128;
 /// A deferred block is of no use to anyone until it is fenced, so it counts this many times.
 const DEFERRED_WEIGHT: usize = 8;
-const LONG_LIFE_FREES: u64 = 16_384;
+const LONG_LIFE_FREES: u64 = 4096;
 /// The name of a block that no stream allocated.
 const NO_STREAM: usize = usize::MAX;
-
-/// The stream of a call.
-#[derive(Clone, Copy)]
-pub struct Caller<'a> {
-    pub timeline: &'a Arc<Timeline>,
-    pub handle: Stream,
-}
 
 #[repr(C)]
 pub struct StreamCache {
@@ -65,8 +59,9 @@ pub struct StreamCache {
 }
 
 impl StreamCache {
-    pub fn new(tenant: Option<StreamId>, context: Context) -> Self {
-        let (holdings, share, handle, habits, waits) = Default::default();
+    pub fn new(tenant: Option<StreamId>, context: Context, may_have_pages: bool) -> Self {
+        let (holdings, share, handle, waits) = Default::default();
+        let habits = Habits::new(may_have_pages);
         let ledger = Ledger::new(Timeline::new(context));
         let (must_wait, used, active, last_free, waits_added) = (false, true, true, 0, 0);
         Self {
@@ -124,16 +119,22 @@ impl StreamCache {
         if self.must_wait | self.timeline().is_wanted() {
             return None;
         }
-        self.holdings_mut()?.heap.allocate(layout)
+        self.holdings_mut()?.heap.allocate_named(layout, None)
     }
 
     /// The shared cache's common path for a guest.
     #[inline(always)]
-    pub fn allocate_for(&mut self, guest: Caller<'_>, layout: Layout) -> Option<usize> {
+    pub fn allocate_for(&mut self, guest: &mut Self, layout: Layout) -> Option<usize> {
         let holdings = self.holdings.as_mut().filter(|_| self.waits.is_empty())?;
-        let address =
-            holdings.lend(layout, guest.timeline).or_else(|| holdings.heap.allocate(layout))?;
-        holdings.heap.name(address, guest.handle.0);
+        let name = guest.handle.filter(|_| !guest.timeline().is_wanted())?.0;
+        let size = footprint(layout.bytes());
+        let lent =
+            guest.habits.just_freed(size).then(|| holdings.lend(layout, guest.timeline(), name));
+        let address = match lent.flatten() {
+            Some(address) => address,
+            None => holdings.heap.allocate_named(layout, Some(name))?,
+        };
+        guest.note_guest_bytes(size);
         Some(address)
     }
 
@@ -217,7 +218,7 @@ impl StreamCache {
     }
 
     /// Starts a new count with a new share of the budget. The caller then fences the stream.
-    pub fn renew(&mut self, near: Option<(usize, usize)>, budget: &Budget, counters: &Counters) {
+    pub fn renew(&mut self, near: Range<usize>, budget: &Budget, counters: &Counters) {
         let most = UNFENCED.max(self.spanned(Zone::Large) / UNFENCED_SHARE_OF_PAGES);
         let long_lived = self.is_long_lived();
         let claim = Claim { bytes: most.min(self.ledger.earned()), near, long_lived };
@@ -297,8 +298,12 @@ impl StreamCache {
     }
 
     #[inline(always)]
-    pub fn habits(&mut self) -> &mut Habits {
-        &mut self.habits
+    pub fn note_guest_bytes(&mut self, bytes: usize) {
+        self.habits.placed_as_guest(bytes);
+    }
+
+    pub fn note_collision(&mut self) {
+        self.habits.collided();
     }
 
     /// Says whether the stream will now have pages of its own.
