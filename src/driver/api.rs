@@ -6,6 +6,7 @@
 use super::life;
 use crate::error::{Error, Result};
 use cudarc::driver::sys::{self, CUmemAccessDesc, CUmemAllocationProp, CUmemPoolProps};
+use once_cell::race::OnceBox;
 use once_cell::sync::OnceCell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
@@ -173,7 +174,22 @@ fn load_quietly() -> Option<&'static Api> {
 
 #[cold]
 fn first_use() -> Result<&'static Api> {
-    API.get_or_try_init(load)
+    let api = API.get_or_try_init(load)?;
+    if let Some(queries) = api.cuStreamIsCapturing.zip(api.cuStreamGetId) {
+        STREAM_QUERIES.get_or_init(|| Box::new(queries));
+    }
+    Ok(api)
+}
+
+type Query<T> = unsafe extern "C" fn(Handle, *mut T) -> i32;
+
+static STREAM_QUERIES: OnceBox<(Query<c_uint>, Query<u64>)> = OnceBox::new();
+
+/// `cuStreamIsCapturing` and `cuStreamGetId`, for the paths that make no other call.
+#[inline(always)]
+pub fn stream_queries() -> Option<&'static (Query<c_uint>, Query<u64>)> {
+    debug_assert!(!crate::sync::holds_spin_lock(), "a driver call under a spin lock");
+    STREAM_QUERIES.get().filter(|_| life::is_running())
 }
 
 fn load() -> Result<Api> {

@@ -2,6 +2,7 @@
 
 use super::api::{
     Api, Handle, STREAM_CAPTURE_IMPLICIT, absent, api, call, code, failure, ready_api,
+    stream_queries,
 };
 use super::{Context, Event};
 use crate::error::Result;
@@ -69,12 +70,6 @@ impl Stream {
     /// The id of a stream that is not capturing. Asking a capturing one would invalidate its capture.
     #[inline(always)]
     pub fn probe(self) -> Probe {
-        self.probe_as(None)
-    }
-
-    /// As [`Self::probe`], without asking for an id that is known.
-    #[inline(always)]
-    pub fn probe_as(self, known: Option<StreamId>) -> Probe {
         let Some(Api {
             cuStreamIsCapturing: Some(is_capturing), cuStreamGetId: Some(get_id), ..
         }) = ready_api()
@@ -87,13 +82,24 @@ impl Stream {
         if code != 0 || status != 0 {
             return Err(Setback::Capture { code, status });
         }
-        if let Some(id) = known {
-            return Ok(id);
-        }
         // SAFETY: as above.
         match unsafe { get_id(self.0, &mut id) } {
             0 => Ok(StreamId(id)),
             code => Err(Setback::Id(code)),
+        }
+    }
+
+    /// As [`Self::probe`] for a driver that has been started, without asking for an id that is known.
+    #[inline(always)]
+    pub fn quick_id(self, known: Option<StreamId>) -> Option<StreamId> {
+        let &(is_capturing, get_id) = stream_queries()?;
+        let (mut status, mut id) = (0, 0);
+        // SAFETY: the stream is alive and the results go to locals.
+        unsafe {
+            if is_capturing(self.0, &mut status) != 0 || status != 0 {
+                return None;
+            }
+            known.or_else(|| (get_id(self.0, &mut id) == 0).then_some(StreamId(id)))
         }
     }
 

@@ -20,22 +20,18 @@ pub unsafe extern "C" fn weir_allocate(
     alignment: usize,
     out: *mut *mut c_void,
 ) -> Status {
-    match common_call(resource, bytes, alignment).filter(|_| !out.is_null()) {
-        Some((native, layout)) => answer_address(out, || native.allocate(stream, layout)),
-        None => allocate_otherwise(resource, stream, bytes, alignment, out),
+    // Keeping all else out of line more than halves what a pool's caller pays for the boundary.
+    match (resource.pool(), common_layout(bytes, alignment)) {
+        (Some(pool), Some(layout)) if !out.is_null() => {
+            answer_address(out, || pool.allocate(stream, layout))
+        }
+        _ => allocate_otherwise(resource, stream, bytes, alignment, out),
     }
 }
 
-/// One of Weir's own resources and good arguments. Keeping all else out of line halves the
-/// instructions that a pool's caller pays for the boundary.
 #[inline(always)]
-fn common_call<'call>(
-    resource: RawRef,
-    bytes: usize,
-    alignment: usize,
-) -> Option<(&'call dyn Resource, Layout)> {
-    let layout = Layout::checked(bytes, alignment).filter(|_| bytes != 0 && life::is_running())?;
-    Some((resource.native()?, layout))
+fn common_layout(bytes: usize, alignment: usize) -> Option<Layout> {
+    Layout::checked(bytes, alignment).filter(|_| bytes != 0)
 }
 
 #[inline(never)]
@@ -63,11 +59,11 @@ pub unsafe extern "C" fn weir_deallocate(
     bytes: usize,
     alignment: usize,
 ) -> Status {
-    match common_call(resource, bytes, alignment).filter(|_| !ptr.is_null()) {
-        Some((native, layout)) => {
-            guard(|| native.deallocate(stream, ptr.expose_provenance(), layout))
+    match (resource.pool(), common_layout(bytes, alignment)) {
+        (Some(pool), Some(layout)) if !ptr.is_null() => {
+            guard(|| pool.deallocate(stream, ptr.expose_provenance(), layout))
         }
-        None => deallocate_otherwise(resource, stream, ptr, bytes, alignment),
+        _ => deallocate_otherwise(resource, stream, ptr, bytes, alignment),
     }
 }
 

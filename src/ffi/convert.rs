@@ -5,6 +5,7 @@
 
 use crate::driver::life;
 use crate::error::{Error, Result, Status, guard};
+use crate::resource::pool::Pool;
 use crate::resource::sized_struct::{self, SizedStruct};
 use crate::resource::{AnyResource, Node, Resource, ResourceRef, Vtable};
 use std::ffi::{CStr, c_char, c_void};
@@ -39,6 +40,13 @@ impl RawRef {
     pub(super) fn native<'call>(self) -> Option<&'call dyn Resource> {
         // SAFETY: the header requires a ref that is passed in to be null or valid.
         unsafe { Node::resource_of(self.object, self.vtable) }
+    }
+
+    /// The resource, if it is a pool itself.
+    #[inline(always)]
+    pub(super) fn pool<'call>(self) -> Option<&'call Pool> {
+        // SAFETY: as in `native`.
+        unsafe { Node::pool_of(self.object, self.vtable) }
     }
 
     /// For calls that take no lock and leave the driver alone.

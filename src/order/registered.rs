@@ -4,7 +4,7 @@ use crate::driver::{Probe, Stream, StreamId, life};
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering, fence};
 
 const SETS: usize = 2048;
 const WAYS: usize = 2;
@@ -17,6 +17,9 @@ struct Registration {
 }
 
 static REGISTERED: Mutex<BTreeMap<usize, Registration>> = Mutex::new(BTreeMap::new());
+
+/// Whether there is any registration. It spares other programs the search.
+static ANY: AtomicBool = AtomicBool::new(false);
 
 /// Copies of registrations that are read with no lock, and written under that of [`REGISTERED`].
 /// A stream that finds its set full is asked about as if it were not registered.
@@ -69,13 +72,26 @@ impl Set {
     }
 }
 
-/// As [`Stream::probe`], with only the driver calls that the stream's registration leaves open.
+#[inline(always)]
+fn find(stream: Stream) -> Option<(StreamId, bool)> {
+    if ANY.load(Ordering::Relaxed) { Set::of(stream).read(stream) } else { None }
+}
+
+/// The id of a stream that is not capturing, with only the driver calls that its registration leaves
+/// open. It gives no cause, and does not start the driver.
+#[inline(always)]
+pub fn quick_id(stream: Stream) -> Option<StreamId> {
+    match find(stream) {
+        Some((id, true)) => life::is_running().then_some(id),
+        Some((id, false)) => stream.quick_id(Some(id)),
+        None => stream.quick_id(None),
+    }
+}
+
+/// As [`Stream::probe`], with only those calls.
 #[inline(always)]
 pub fn probe(stream: Stream) -> Probe {
-    match Set::of(stream).read(stream) {
-        Some((id, true)) if life::is_running() => Ok(id),
-        known => stream.probe_as(known.map(|(id, _)| id)),
-    }
+    find(stream).and_then(|_| quick_id(stream)).map_or_else(|| stream.probe(), Ok)
 }
 
 pub fn register(stream: Stream, never_captured: bool) -> Result<()> {
@@ -98,6 +114,7 @@ pub fn register(stream: Stream, never_captured: bool) -> Result<()> {
     known.count += 1;
     known.may_be_captured |= !never_captured;
     Set::of(stream).write(stream, Some(known));
+    ANY.store(true, Ordering::Relaxed);
     Ok(())
 }
 
@@ -112,5 +129,6 @@ pub fn unregister(stream: Stream) -> Result<Option<StreamId>> {
         return Ok(None);
     }
     Set::of(stream).write(stream, None);
+    ANY.store(all.len() > 1, Ordering::Relaxed);
     Ok(all.remove(&stream.0).map(|known| known.id))
 }

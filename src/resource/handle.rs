@@ -1,6 +1,7 @@
 //! The borrowed and the owning handle.
 #![allow(unsafe_code)]
 
+use super::pool::Pool;
 use super::table::{Foreign, NATIVE, Vtable};
 use super::{Query, Resource, User, cannot_find_blocks, cannot_record_stream, property};
 use crate::driver::{Device, Stream};
@@ -17,13 +18,15 @@ type Owner = dyn Any + Send + Sync;
 /// One of Weir's resources at a fixed address, with a way to own whatever contains it.
 pub struct Node {
     resource: Box<dyn Resource>,
+    is_pool: bool,
     owner: Weak<Owner>,
 }
 
 impl Node {
     /// A resource that is a field of `owner`. Promoting a ref to it keeps the whole owner alive.
     pub fn member(resource: impl Resource, owner: Weak<Owner>) -> Self {
-        Self { resource: Box::new(resource), owner }
+        let is_pool = (&resource as &dyn Any).is::<Pool>();
+        Self { resource: Box::new(resource), is_pool, owner }
     }
 
     /// The resource behind the two words of a ref, if they name a node.
@@ -40,6 +43,22 @@ impl Node {
             .then(|| unsafe { object.cast::<Self>().as_ref() })
             .flatten()
             .map(|node| &*node.resource)
+    }
+
+    /// As [`Self::resource_of`] for a pool, whose common paths can then be inlined.
+    ///
+    /// # Safety
+    /// As [`ResourceRef::from_parts`].
+    #[inline(always)]
+    pub(crate) unsafe fn pool_of<'a>(
+        object: *mut c_void,
+        vtable: *const Vtable,
+    ) -> Option<&'a Pool> {
+        // SAFETY: Weir's table is only ever paired with a node, which knows its resource's type.
+        unsafe {
+            let node = std::ptr::eq(vtable, &NATIVE).then(|| object.cast::<Self>().as_ref())??;
+            node.is_pool.then(|| &*std::ptr::from_ref(&*node.resource).cast())
+        }
     }
 
     pub fn as_ref(&self) -> ResourceRef<'_> {

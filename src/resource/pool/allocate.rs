@@ -1,81 +1,17 @@
-//! Allocating: the common paths, and who may be given what.
+//! Allocating beyond the common path: who may be given what.
 
-use super::cache_table::Locked;
 use super::request::{Request, Requester};
 use super::stream_cache::Point;
 use super::{Parts, reclaim};
 use crate::driver::{Stream, StreamId, life};
 use crate::error::Result;
-use crate::heap::{Zone, footprint};
-use crate::order::{Bound, Position, Standing, Tickets, Ties, registered};
+use crate::heap::footprint;
+use crate::order::{Bound, Position, Standing, Tickets, Ties};
 use crate::size::Layout;
 
 impl Parts {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
-        if !self.settings.traits.host & (self.live_cap() == usize::MAX)
-            && let Some(mut cache) = self.lock_unbound(stream)
-        {
-            return match cache.allocate(layout) {
-                Some(address) => Ok(self.count(cache, layout, address)),
-                None => self.allocate_as_guest(cache, stream, layout),
-            };
-        }
-        self.allocate_slowly(stream, layout)
-    }
-
-    /// Locks the cache of a known stream that is not capturing. It is probed in the caller's context:
-    /// each context's default streams have ids of their own, so the cache tells if that is the pool's.
-    #[inline(always)]
-    pub(super) fn lock_unbound(&self, stream: Stream) -> Option<Locked<'_>> {
-        let cache = self.caches.lock_known(registered::probe(stream).ok()?)?;
-        let is_at_home =
-            || self.home.is_some_and(|home| home.context == cache.timeline().context());
-        (!stream.is_default() || is_at_home()).then_some(cache)
-    }
-
-    /// Counts a new block and unlocks its cache.
-    #[inline(always)]
-    fn count(&self, cache: Locked<'_>, layout: Layout, address: usize) -> usize {
-        let may_be_peak = self.caches.count(&cache, layout.bytes());
-        drop(cache);
-        if may_be_peak {
-            self.caches.settle_peak();
-        }
-        address
-    }
-
-    #[inline(always)]
-    fn is_guest(&self, cache: &Locked<'_>, layout: Layout) -> bool {
-        Zone::of(footprint(layout.bytes())) == Zone::Small
-            && cache.is_guest(self.caches.holder_count())
-    }
-
-    /// The shared cache is locked out of order, so this gives up rather than wait.
-    #[inline(never)]
-    fn allocate_as_guest(
-        &self,
-        mut own: Locked<'_>,
-        stream: Stream,
-        layout: Layout,
-    ) -> Result<usize> {
-        if self.is_guest(&own, layout) {
-            let Some(mut shared) = self.caches.shared().try_lock() else {
-                own.note_collision();
-                drop(own);
-                return self.allocate_slowly(stream, layout);
-            };
-            if let Some(address) = shared.allocate_for(&mut own, layout) {
-                drop(own);
-                return Ok(self.count(shared, layout, address));
-            }
-        }
-        drop(own);
-        self.allocate_slowly(stream, layout)
-    }
-
-    #[inline(never)]
-    fn allocate_slowly(&self, stream: Stream, layout: Layout) -> Result<usize> {
         life::check()?;
         let Some(bound) = Bound::at(stream, self.home.as_ref())? else {
             return self.allocate_sync(layout);
@@ -99,7 +35,7 @@ impl Parts {
             return self.serve(Request::synchronous(layout));
         };
         let (timeline, slot, is_guest) =
-            (own.timeline().clone(), own.slot(), self.is_guest(&own, layout));
+            (own.timeline().clone(), own.slot(), own.is_guest(layout, self.caches.holder_count()));
         if is_guest {
             own.note_guest_bytes(footprint(layout.bytes()));
         }

@@ -1,94 +1,17 @@
-//! Freeing: the common paths, and deferring a block that its cache's stream may not yet use.
+//! Freeing beyond the common path, and deferring a block that its cache's stream may not yet use.
 //!
 //! `bytes` is the size that the caller gave, if it gave one.
 
 use super::Parts;
-use super::cache_table::Locked;
 use super::stream_cache::Leaving;
-use crate::driver::{Context, Stream, StreamId, life};
+use crate::driver::{Context, Stream, life};
 use crate::error::Result;
 use crate::order::{Bound, Gate, Standing, Timeline, janitor};
+use std::sync::Arc;
 
 impl Parts {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn free(&self, stream: Stream, address: usize, bytes: Option<usize>) -> Result<()> {
-        // The load runs while the driver is asked about the stream.
-        self.caches.warm(address);
-        // Host memory on a default stream must not start the driver.
-        if (!stream.is_default() || self.home.is_some())
-            && let Some(own) = self.lock_unbound(stream)
-        {
-            return self.free_in(own, stream, address, bytes);
-        }
-        self.free_slowly(stream, address, bytes)
-    }
-
-    /// `own` is the cache of the freeing stream, whose context is current if its handle needs one.
-    #[inline(always)]
-    fn free_in(
-        &self,
-        mut own: Locked<'_>,
-        stream: Stream,
-        address: usize,
-        bytes: Option<usize>,
-    ) -> Result<()> {
-        let Some((size, is_due)) = own.free(address, bytes) else {
-            return self.free_elsewhere(own, stream, address, bytes);
-        };
-        own.credit().earn(size, self.caches.counters());
-        if is_due {
-            self.caches.fence(own, stream, address..address + size);
-        }
-        Ok(())
-    }
-
-    /// For a block that is in another cache, is tied to more than this stream, or is not live at all.
-    #[inline(never)]
-    fn free_elsewhere(
-        &self,
-        mut own: Locked<'_>,
-        stream: Stream,
-        address: usize,
-        bytes: Option<usize>,
-    ) -> Result<()> {
-        // Two caches are locked out of order, so the short way gives up rather than wait.
-        if let Some(mut owner) = self.caches.likely_owner(address).and_then(|slot| slot.try_lock())
-            && let Some((size, is_due)) = owner.free_for(&mut own, address, bytes)
-        {
-            owner.credit().earn(size, self.caches.counters());
-            drop(owner);
-            if is_due {
-                self.caches.fence(own, stream, address..address + size);
-            }
-            return Ok(());
-        }
-        let (id, context) = (own.tenant(), own.timeline().context());
-        drop(own);
-        self.defer(address, bytes, stream, |gate, block| {
-            self.add_stream(gate, (&Bound::explicit(stream), id, context), address, block)
-        })
-    }
-
-    /// Adds a ready stream's work so far to a block's gate, and counts the free against its share.
-    fn add_stream(
-        &self,
-        gate: &mut Gate,
-        (bound, id, context): (&Bound, Option<StreamId>, Context),
-        address: usize,
-        block: &Leaving,
-    ) {
-        let Some(mut own) = id.and_then(|id| self.caches.lock_stream(bound, id).ok()?) else {
-            return gate.add_ready(bound, &Timeline::new(context));
-        };
-        let number = own.timeline().open();
-        gate.add_ticket(own.timeline().ticket(number));
-        if own.count_deferred(address, block, number) {
-            self.caches.fence(own, bound.stream, address..address + block.length);
-        }
-    }
-
-    #[inline(never)]
-    fn free_slowly(&self, stream: Stream, address: usize, bytes: Option<usize>) -> Result<()> {
         let bound = &match Bound::at(stream, self.home.as_ref()) {
             Ok(Some(bound)) => bound,
             Ok(None) => return self.free_sync(address, bytes),
@@ -98,18 +21,32 @@ impl Parts {
         if let Some(Standing::Ready(id)) = standing
             && let Ok(Some(own)) = self.caches.lock_stream(bound, id)
         {
-            return self.free_in(own, stream, address, bytes);
+            let (slot, timeline) = (own.slot(), own.timeline().clone());
+            drop(own);
+            if self.try_free_as(id, stream, address, bytes) {
+                return Ok(());
+            }
+            return self.defer(address, bytes, stream, |gate, block| {
+                // A stream with no memory can lose its slot at any time.
+                let own = Some(slot.lock()).filter(|own| Arc::ptr_eq(own.timeline(), &timeline));
+                let Some(mut own) = own else { return gate.add_ready(bound, &timeline) };
+                let number = timeline.open();
+                gate.add_ticket(timeline.ticket(number));
+                if own.count_deferred(address, block, number) {
+                    self.caches.fence(own, stream, address..address + block.length);
+                }
+            });
         }
         let (Some(standing), Ok(context)) = (standing, bound.context()) else {
             return self.free_blindly(bound.context().ok(), address, bytes);
         };
         let timeline = || {
-            let timeline = self.caches.timeline_by_handle(bound.stream, context);
+            let timeline = self.caches.timeline_by_handle(stream, context);
             timeline.want();
             timeline
         };
-        self.defer(address, bytes, bound.stream, |gate, block| match standing {
-            Standing::Ready(_) => self.add_stream(gate, (bound, None, context), address, block),
+        self.defer(address, bytes, stream, |gate, _| match standing {
+            Standing::Ready(_) => gate.add_ready(bound, &Timeline::new(context)),
             Standing::Capturing => gate.add_capturing(bound, timeline),
             Standing::Barred => gate.add_untouchable(&timeline()),
         })

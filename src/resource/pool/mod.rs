@@ -7,6 +7,7 @@
 mod all_caches;
 mod allocate;
 mod cache_table;
+mod common;
 mod counters;
 mod create;
 mod free;
@@ -179,16 +180,30 @@ impl Pool {
 }
 
 impl Resource for Pool {
+    #[inline(always)]
     fn allocate(&self, stream: Stream, layout: Layout) -> Result<usize> {
-        self.0.allocate(stream, layout)
+        match self.0.try_allocate(stream, layout) {
+            Some(address) => Ok(address),
+            None => self.0.allocate(stream, layout),
+        }
     }
 
+    #[inline(always)]
     fn deallocate(&self, stream: Stream, address: usize, layout: Layout) -> Result<()> {
-        self.0.free(stream, address, Some(layout.bytes()))
+        let bytes = Some(layout.bytes());
+        if self.0.try_free(stream, address, bytes) {
+            Ok(())
+        } else {
+            self.0.free(stream, address, bytes)
+        }
     }
 
     fn free(&self, stream: Stream, address: usize) -> Result<()> {
-        self.0.free(stream, address, None)
+        if self.0.try_free(stream, address, None) {
+            Ok(())
+        } else {
+            self.0.free(stream, address, None)
+        }
     }
 
     fn allocate_sync(&self, layout: Layout) -> Result<usize> {

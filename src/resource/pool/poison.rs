@@ -15,18 +15,26 @@ pub struct Poison(AtomicU8);
 impl Poison {
     /// If it is set, this unwinds to the C boundary, which reports `WEIR_ERROR_INTERNAL`.
     #[inline(always)]
-    pub fn after_locking(&self) {
-        if self.0.load(Relaxed) != SOUND || panicking() {
-            self.look_closer();
+    pub fn check(&self) {
+        #[cold]
+        fn refuse() -> ! {
+            std::panic::resume_unwind(Box::new("an earlier fault has left this pool unusable"))
+        }
+        if self.0.load(Relaxed) == POISONED {
+            refuse();
         }
     }
 
-    #[cold]
-    fn look_closer(&self) {
-        if self.0.load(Relaxed) == POISONED {
-            std::panic::resume_unwind(Box::new("an earlier fault has left this pool unusable"));
+    pub fn set(&self) {
+        self.0.store(POISONED, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn after_locking(&self) {
+        self.check();
+        if panicking() {
+            self.0.store(LOCKED_IN_PANIC, Relaxed);
         }
-        self.0.store(LOCKED_IN_PANIC, Relaxed);
     }
 
     #[inline(always)]

@@ -124,7 +124,7 @@ impl<'a> Request<'a> {
         waits: Tickets,
     ) -> Placed {
         cache.name(address, self.stream.map(|stream| stream.bound.stream));
-        let may_be_peak = pool.caches.count(cache, self.layout.bytes());
+        let may_be_peak = pool.caches.count(cache.slot(), cache, self.layout.bytes());
         Placed { address, waits, receipt: None, may_be_peak }
     }
 

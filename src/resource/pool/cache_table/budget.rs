@@ -8,15 +8,14 @@ use crate::size::{KIB, MIB};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-const STRETCH_SHIFT: u32 = 21;
-const STRETCH: usize = 1 << STRETCH_SHIFT;
-const NO_HOME: usize = usize::MAX;
+const STRETCH: usize = 2 * MIB;
+/// Beyond every address.
+const NO_HOME: usize = 1 << 62;
 const NEEDS_NO_HOME: usize = 4 * STRETCH;
 const HOMES: usize = 512;
 const PLACES_TRIED: usize = 8;
 /// Each stream with a share keeps its place in the table, so their number is bounded too.
 const MOST_SHARES: usize = 8192;
-const COUNT_BITS: u32 = 16;
 
 /// Each part of the budget is this, plus the live bytes for homes and twice them for bytes,
 const LEAST: usize = 64 * MIB;
@@ -28,6 +27,7 @@ const SHARE_OF_LIMIT: usize = 32;
 
 /// What one stream may leave unfenced.
 pub struct Share {
+    /// The start of a stretch.
     home: usize,
     /// Where the budget counts that home.
     place: usize,
@@ -43,8 +43,7 @@ impl Default for Share {
 impl Share {
     #[inline(always)]
     pub fn is_home(&self, address: usize, length: usize) -> bool {
-        (address >> STRETCH_SHIFT == self.home)
-            & ((address + length - 1) >> STRETCH_SHIFT == self.home)
+        (address ^ self.home) + length <= STRETCH
     }
 
     pub fn is_empty(&self) -> bool {
@@ -71,7 +70,7 @@ pub struct Budget {
     bytes: AtomicUsize,
     home_bytes: AtomicUsize,
     shares: AtomicUsize,
-    /// A stretch's number, and below it the count of streams whose home it is.
+    /// A stretch's start plus the count of streams whose home it is.
     homes: [AtomicUsize; HOMES],
     forced_fences: AtomicUsize,
 }
@@ -130,11 +129,10 @@ impl Budget {
         {
             share.bytes = grant;
         }
-        let is_small =
-            !near.is_empty() && near.start >> STRETCH_SHIFT == (near.end - 1) >> STRETCH_SHIFT;
+        let is_small = !near.is_empty() && near.start % STRETCH + near.len() <= STRETCH;
         let home = match is_small {
             _ if share.bytes >= NEEDS_NO_HOME => NO_HOME,
-            true => near.start >> STRETCH_SHIFT,
+            true => near.start / STRETCH * STRETCH,
             false => share.home,
         };
         if home != share.home {
@@ -157,16 +155,17 @@ impl Budget {
     }
 
     fn move_in(&self, home: usize, most: usize) -> Option<usize> {
-        let first = home.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - HOMES.ilog2());
+        let first =
+            (home / STRETCH).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - HOMES.ilog2());
         let places = (first..first + PLACES_TRIED).map(|place| place % HOMES);
         let change = |place: usize, to: &dyn Fn(usize) -> Option<usize>| {
             self.homes[place].fetch_update(Relaxed, Relaxed, to).is_ok()
         };
-        let join = |word: usize| (word >> COUNT_BITS == home).then_some(word + 1);
+        let join = |word: usize| (word / STRETCH * STRETCH == home).then_some(word + 1);
         places.clone().find(|&place| change(place, &join)).or_else(|| {
             let add = |taken| Some(taken + STRETCH).filter(|&sum| sum <= most);
             self.home_bytes.fetch_update(Relaxed, Relaxed, add).ok()?;
-            let open = |word| (word == 0).then_some(home << COUNT_BITS | 1);
+            let open = |word| (word == 0).then_some(home + 1);
             let opened = places.clone().find(|&place| change(place, &open));
             if opened.is_none() {
                 self.home_bytes.fetch_sub(STRETCH, Relaxed);
@@ -177,7 +176,7 @@ impl Budget {
 
     fn move_out(&self, share: &mut Share) {
         let home = std::mem::replace(&mut share.home, NO_HOME);
-        let last = home << COUNT_BITS | 1;
+        let last = home + 1;
         let leave = |word| Some(if word == last { 0 } else { word - 1 });
         if home != NO_HOME
             && self.homes[share.place].fetch_update(Relaxed, Relaxed, leave) == Ok(last)

@@ -8,7 +8,7 @@ mod index;
 mod slot;
 
 pub use budget::{Budget, Claim, Share};
-pub use slot::{Locked, Slot};
+pub use slot::{Brief, Locked, Slot};
 
 use super::counters::Counters;
 use super::pages::Pages;
@@ -142,12 +142,14 @@ impl CacheTable {
         }
     }
 
-    /// Locks the stream's cache if the guess at it is right.
     #[inline(always)]
-    pub fn lock_known(&self, id: StreamId) -> Option<Locked<'_>> {
-        let guess = self.by_stream[id.0 as usize % STREAM_HINTS].load(Relaxed);
-        Some(self.slot(guess.into()).filter(|_| guess != 0)?.lock())
-            .filter(|cache| cache.tenant() == Some(id))
+    pub fn likely_slot(&self, id: StreamId) -> Option<&Slot> {
+        self.slot(self.by_stream[id.0 as usize % STREAM_HINTS].load(Relaxed).into())
+    }
+
+    /// Locks the stream's cache if the guess at it is right.
+    fn lock_known(&self, id: StreamId) -> Option<Locked<'_>> {
+        Some(self.likely_slot(id)?.lock()).filter(|cache| cache.tenant() == Some(id))
     }
 
     /// Locks the cache of a stream that is in this call. `None`: the table is full.
@@ -301,8 +303,8 @@ impl CacheTable {
     /// Counts a new block in a cache. If that gives true, [`Self::settle_peak`] must follow.
     #[inline(always)]
     #[must_use]
-    pub fn count(&self, cache: &Locked<'_>, bytes: usize) -> bool {
-        let may_be_peak = cache.credit().spend(footprint(bytes), &self.counters);
+    pub fn count(&self, slot: &Slot, cache: &StreamCache, bytes: usize) -> bool {
+        let may_be_peak = slot.credit().spend(footprint(bytes), &self.counters);
         if may_be_peak {
             self.update_warming_hint(cache);
         }
@@ -311,7 +313,7 @@ impl CacheTable {
 
     /// A heap's table grows as the peak does, so that is the moment to look at it.
     #[cold]
-    fn update_warming_hint(&self, cache: &Locked<'_>) {
+    fn update_warming_hint(&self, cache: &StreamCache) {
         let hint = cache.holdings().map_or(0, |holdings| holdings.heap().warming_hint());
         if hint != 0 && hint != self.warming_hint.load(Relaxed) {
             self.warming_hint.store(hint, Relaxed);

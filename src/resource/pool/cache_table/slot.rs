@@ -19,6 +19,23 @@ pub struct Locked<'a> {
     cache: SpinGuard<'a, StreamCache>,
 }
 
+/// As [`Locked`], without asking twice whether the thread is panicking. Only [`Self::unlock`] leaves
+/// the cache usable.
+#[must_use]
+pub struct Brief<'a> {
+    /// It drops first, so that the poison is set before anyone else has the lock.
+    fuse: Fuse<'a>,
+    cache: SpinGuard<'a, StreamCache>,
+}
+
+struct Fuse<'a>(&'a Slot);
+
+impl Drop for Fuse<'_> {
+    fn drop(&mut self) {
+        self.0.poison.set();
+    }
+}
+
 impl Slot {
     pub(super) fn new(index: u16, cache: StreamCache) -> Self {
         let (credit, poison) = Default::default();
@@ -31,7 +48,7 @@ impl Slot {
     }
 
     #[inline(always)]
-    pub(super) fn credit(&self) -> &Credit {
+    pub fn credit(&self) -> &Credit {
         &self.credit
     }
 
@@ -43,6 +60,22 @@ impl Slot {
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Locked<'_>> {
         Some(self.guard(self.cache.try_lock()?))
+    }
+
+    #[inline(always)]
+    pub fn lock_briefly(&self) -> Brief<'_> {
+        self.brief(self.cache.lock())
+    }
+
+    #[inline(always)]
+    pub fn try_lock_briefly(&self) -> Option<Brief<'_>> {
+        Some(self.brief(self.cache.try_lock()?))
+    }
+
+    #[inline(always)]
+    fn brief<'a>(&'a self, cache: SpinGuard<'a, StreamCache>) -> Brief<'a> {
+        self.poison.check();
+        Brief { fuse: Fuse(self), cache }
     }
 
     #[inline(always)]
@@ -69,21 +102,46 @@ impl<'a> Locked<'a> {
     }
 }
 
-impl Deref for Locked<'_> {
-    type Target = StreamCache;
+impl<'a> Brief<'a> {
+    #[inline(always)]
+    pub fn slot(&self) -> &'a Slot {
+        self.fuse.0
+    }
 
     #[inline(always)]
-    fn deref(&self) -> &StreamCache {
-        &self.cache
+    pub fn unlock(self) {
+        std::mem::forget(self.fuse);
     }
 }
 
-impl DerefMut for Locked<'_> {
+impl<'a> From<Brief<'a>> for Locked<'a> {
     #[inline(always)]
-    fn deref_mut(&mut self) -> &mut StreamCache {
-        &mut self.cache
+    fn from(Brief { fuse, cache }: Brief<'a>) -> Self {
+        std::mem::ManuallyDrop::new(fuse).0.guard(cache)
     }
 }
+
+macro_rules! derefs_to_cache {
+    ($($guard:ident),*) => {$(
+        impl Deref for $guard<'_> {
+            type Target = StreamCache;
+
+            #[inline(always)]
+            fn deref(&self) -> &StreamCache {
+                &self.cache
+            }
+        }
+
+        impl DerefMut for $guard<'_> {
+            #[inline(always)]
+            fn deref_mut(&mut self) -> &mut StreamCache {
+                &mut self.cache
+            }
+        }
+    )*};
+}
+
+derefs_to_cache!(Locked, Brief);
 
 impl Drop for Locked<'_> {
     #[inline(always)]

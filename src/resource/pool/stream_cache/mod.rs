@@ -189,7 +189,7 @@ impl StreamCache {
         let freed = self.holdings_mut()?.heap.free(address, bytes, number)?;
         self.ledger.note(address..address + freed.length, number);
         let away = !self.share.is_home(address, freed.length);
-        if away & (Zone::of(freed.length) == Zone::Small) {
+        if freed.joined != 0 && away & (Zone::of(freed.length) == Zone::Small) {
             self.ledger.count_emptied(address, freed.joined);
         }
         Some((freed.footprint, self.count(usize::from(away) * freed.length, number)))
@@ -288,13 +288,14 @@ impl StreamCache {
         Some(counted)
     }
 
-    /// Whether the stream's next small block belongs in the shared cache.
+    /// Whether the stream's block belongs in the shared cache.
     #[inline(always)]
-    pub fn is_guest(&self, caches_with_memory: usize) -> bool {
-        let frees = self.ledger.frees();
-        self.habits.is_better_as_guest(frees)
-            || (self.spanned(Zone::Small) == 0
-                && !self.habits.earns_pages(frees, caches_with_memory))
+    pub fn is_guest(&self, layout: Layout, caches_with_memory: usize) -> bool {
+        let (frees, habits) = (self.ledger.frees(), &self.habits);
+        let has_no_pages =
+            || self.spanned(Zone::Small) == 0 && !habits.earns_pages(frees, caches_with_memory);
+        Zone::of(footprint(layout.bytes())) == Zone::Small
+            && (habits.is_better_as_guest(frees) || has_no_pages())
     }
 
     #[inline(always)]
@@ -309,7 +310,7 @@ impl StreamCache {
     /// Says whether the stream will now have pages of its own.
     pub fn stop_being_a_guest(&mut self) -> bool {
         self.habits.placed_as_guest(habits::HEAVY);
-        !self.is_guest(usize::MAX)
+        !self.habits.is_better_as_guest(self.ledger.frees())
     }
 
     /// Whether so many of a guest's frees wait here that pages of its own would cost no more.
