@@ -31,6 +31,13 @@ impl Live {
 
 pub struct Place(usize);
 
+/// A small block that is no longer live and keeps its entry in the table, as a kept one does.
+#[derive(Clone, Copy)]
+pub struct Shelved {
+    pub address: usize,
+    pub length: usize,
+}
+
 /// What [`Heap::free`] did.
 pub struct Freed {
     /// The footprint of the request, and the length of the block, which may be rounded further.
@@ -58,26 +65,26 @@ impl Heap {
         } else {
             (self.recent.take(size, is_aligned)?, 0)
         };
+        self.wake(address, flags, layout.bytes(), name);
+        Some(address)
+    }
+
+    /// Makes a kept or shelved block live.
+    #[inline(always)]
+    fn wake(&mut self, address: usize, flags: usize, bytes: usize, name: Option<usize>) {
         let (_, entry) = self.live.find(address).expect("a kept block is in the table");
-        (entry.key, entry.bytes) = (address | flags | flag::REUSED, layout.bytes() as u32);
+        (entry.key, entry.bytes) = (address | flags | flag::REUSED, bytes as u32);
         if let Some(name) = name {
             entry.key |= flag::NAMED;
             self.nodes[entry.node].set_name(name);
         }
-        Some(address)
     }
 
     /// Makes a held block live. Its length is the footprint of `bytes`, or that of its class.
     #[inline(always)]
-    pub fn make_live(
-        &mut self,
-        node: NodeId,
-        bytes: usize,
-        name: Option<usize>,
-        mark: Option<Mark>,
-    ) -> usize {
+    pub(super) fn make_live(&mut self, node: NodeId, bytes: usize, name: Option<usize>) -> usize {
         let record = &mut self.nodes[node];
-        let (address, mut flags) = (record.address, mark.map_or(0, |mark| mark as usize));
+        let (address, mut flags) = (record.address, 0);
         flags |= usize::from(record.size != footprint(bytes)) * flag::ROUNDED;
         flags |= usize::from(bytes > u32::MAX as usize) * flag::HUGE;
         if let Some(name) = name {
@@ -88,12 +95,42 @@ impl Heap {
         address
     }
 
-    /// Whether [`Self::make_live`] takes this held block for the request.
-    pub fn suits(&self, node: NodeId, layout: Layout) -> bool {
-        let (range, size) = (self.range(node), footprint(layout.bytes()));
-        let rounded =
-            range.len() == self.recent.round(size) && may_round(range.start, size, range.len());
-        range.start.is_multiple_of(layout.alignment()) && (range.len() == size || rounded)
+    /// Sets aside the small live block that has just been found.
+    #[inline(always)]
+    pub fn shelve(&mut self, place: Place, live: &Live) -> Shelved {
+        self.live.at(place.0).key = live.address | flag::KEPT | live.key & flag::REUSED;
+        self.shelved += 1;
+        let size = footprint(live.bytes);
+        let length = if live.key & flag::ROUNDED != 0 { class_size(size) } else { size };
+        Shelved { address: live.address, length }
+    }
+
+    /// Whether [`Self::reuse`] takes this block for the request.
+    #[inline(always)]
+    pub fn suits(&self, block: Shelved, layout: Layout) -> bool {
+        let (Shelved { address, length }, size) = (block, footprint(layout.bytes()));
+        let is_rounded = || length == self.recent.round(size) && may_round(address, size, length);
+        address & (layout.alignment() - 1) == 0 && (length == size || is_rounded())
+    }
+
+    #[inline(always)]
+    pub fn reuse(&mut self, block: Shelved, bytes: usize, name: usize, mark: Option<Mark>) {
+        let rounded = usize::from(block.length != footprint(bytes)) * flag::ROUNDED;
+        self.shelved -= 1;
+        self.wake(block.address, rounded | mark.map_or(0, |mark| mark as usize), bytes, Some(name));
+    }
+
+    /// Makes a shelved block held.
+    #[inline(always)]
+    pub fn unshelve(&mut self, block: Shelved) -> NodeId {
+        let (place, &mut entry) = self.live.find(block.address).expect("it is shelved");
+        if entry.has(flag::REUSED) {
+            let stamp = self.stamp(entry.node).max(self.recent.stamp());
+            self.nodes[entry.node].set_stamp(stamp);
+        }
+        self.live.remove(place);
+        self.shelved -= 1;
+        entry.node
     }
 
     /// Frees a live block that has no mark, less than 4 GiB, and this size if one is given.
@@ -131,17 +168,16 @@ impl Heap {
         }
     }
 
-    /// Frees a held block, keeping it whole if there is room. Gives its length.
+    /// Frees a shelved block, keeping it whole if there is room.
     #[inline(always)]
-    pub fn release_or_keep(&mut self, node: NodeId) -> usize {
-        let range = self.range(node);
-        if self.recent.keep(range.start, range.len(), 0) {
-            self.live.insert(Entry { key: range.start | flag::KEPT, node, bytes: 0 });
+    pub fn release_shelved(&mut self, block: Shelved) {
+        if self.recent.keep(block.address, block.length, 0) {
+            self.shelved -= 1;
         } else {
-            self.claim_stack(range.len());
+            let node = self.unshelve(block);
+            self.claim_stack(block.length);
             self.release(node, 0);
         }
-        range.len()
     }
 
     fn empty_stack(&mut self, size: usize) {
@@ -190,7 +226,7 @@ impl Heap {
     }
 
     pub fn live_count(&self) -> usize {
-        self.live.len() - self.recent.len()
+        self.live.len() - self.recent.len() - self.shelved
     }
 
     /// The live block whose requested bytes include an address.
@@ -252,7 +288,7 @@ impl Heap {
 
     /// Makes a held block live, as a block of another heap was.
     pub(super) fn relive(&mut self, node: NodeId, live: &Live, name: usize) {
-        self.make_live(node, live.bytes, live.name.or(Some(name)), None);
+        self.make_live(node, live.bytes, live.name.or(Some(name)));
         self.set_flags(live.address, live.key & (flag::TIED | flag::LENT));
     }
 }

@@ -13,7 +13,7 @@ mod spans;
 #[cfg(test)]
 mod tests;
 
-pub use blocks::{Live, Mark, Place};
+pub use blocks::{Live, Mark, Place, Shelved};
 pub use live::warm;
 pub use node::{NodeId, Zone};
 pub use space::{Edges, Site, Space};
@@ -49,6 +49,7 @@ pub fn fit(range: &Range<usize>, layout: Layout) -> Option<usize> {
 pub struct Heap {
     nodes: Nodes,
     live: LiveTable,
+    shelved: usize,
     spanned: [usize; 2],
     /// The bytes of each zone that are not free.
     taken: [usize; 2],
@@ -93,7 +94,7 @@ impl Heap {
     fn allocate_from_bins(&mut self, bytes: usize, name: Option<usize>) -> Option<usize> {
         let size = footprint(bytes);
         let held = self.hold_front(self.choose(Zone::of(size), size)?, size);
-        Some(self.make_live(held, bytes, name, None))
+        Some(self.make_live(held, bytes, name))
     }
 
     /// For a block that is to be aligned, or rounded to its class.
@@ -112,7 +113,7 @@ impl Heap {
             true => self.hold_front(node, length),
             false => self.hold(node, start..start + length),
         };
-        Some(self.make_live(held, layout.bytes(), name, None))
+        Some(self.make_live(held, layout.bytes(), name))
     }
 
     /// Places a block if one of the first `tries` free blocks of about its size or more can hold it.
@@ -126,7 +127,7 @@ impl Heap {
     /// Makes part of a free block live.
     pub fn take(&mut self, node: NodeId, address: usize, bytes: usize) -> usize {
         let held = self.hold(node, address..address + footprint(bytes));
-        self.make_live(held, bytes, None, None)
+        self.make_live(held, bytes, None)
     }
 
     #[inline(always)]
@@ -231,7 +232,7 @@ impl Heap {
         if end < whole.end {
             rest.push(self.nodes.split(block, end));
         }
-        self.make_live(block, bytes, None, None);
+        self.make_live(block, bytes, None);
         rest
     }
 
@@ -279,6 +280,7 @@ impl Heap {
             assert!(binned == free[zone as usize] && binned == self.free_bytes(zone));
         }
         assert_eq!(entries, self.live.len());
+        assert_eq!(self.live_blocks().count(), self.live_count());
         (held, live)
     }
 

@@ -3,7 +3,7 @@
 //! `bytes` is the size that the caller gave, if it gave one.
 
 use super::Parts;
-use super::stream_cache::Leaving;
+use super::stream_cache::Deferral;
 use crate::driver::{Context, Stream, life};
 use crate::error::Result;
 use crate::order::{Bound, Gate, Standing, Timeline, janitor};
@@ -32,7 +32,7 @@ impl Parts {
                 let Some(mut own) = own else { return gate.add_ready(bound, &timeline) };
                 let number = timeline.open();
                 gate.add_ticket(timeline.ticket(number));
-                if own.count_deferred(address, block, number) {
+                if own.count_deferred(block, number) {
                     self.caches.fence(own, stream, address..address + block.length);
                 }
             });
@@ -91,15 +91,15 @@ impl Parts {
         address: usize,
         bytes: Option<usize>,
         stream: Stream,
-        finish: impl FnOnce(&mut Gate, &Leaving),
+        finish: impl FnOnce(&mut Gate, Deferral),
     ) -> Result<()> {
         let mut owner = self.caches.lock_owner(address)?;
         let (block, ties) = owner.retire(address, bytes)?;
-        owner.credit().earn(block.footprint, self.caches.counters());
+        owner.credit().earn(block.freed.footprint, self.caches.counters());
         let slot = owner.slot();
         drop(owner);
         let mut gate = ties.into_gate(|id, context| self.caches.timeline_of(id, context));
-        finish(&mut gate, &block);
+        finish(&mut gate, block.freed);
         self.caches.keep_alive(&gate.tickets);
         slot.lock().holdings_mut().expect("it has the block").defer(block, gate, stream);
         Ok(())

@@ -17,11 +17,10 @@ const PLACES_TRIED: usize = 8;
 /// Each stream with a share keeps its place in the table, so their number is bounded too.
 const MOST_SHARES: usize = 8192;
 
-/// Each part of the budget is this, plus the live bytes for homes and twice them for bytes,
+/// Each part of the budget is this, plus the live bytes for homes and four times them for bytes,
 const LEAST: usize = 64 * MIB;
-/// counting no more of them than this or a share, whichever is more,
-const USUAL_MOST_LIVE: usize = 448 * MIB;
-const SHARE_OF_LIVE: usize = 128;
+/// counting no more of them than this,
+const MOST_LIVE: usize = 448 * MIB;
 /// and at most this share of the limit.
 const SHARE_OF_LIMIT: usize = 32;
 
@@ -61,7 +60,7 @@ pub struct Claim {
     pub bytes: usize,
     /// Its latest free, or an empty range.
     pub near: Range<usize>,
-    /// Others may have only half of the bytes between them, so that dead ones cannot starve these.
+    /// Others may have only a quarter of the bytes between them, so that dead ones cannot starve these.
     pub long_lived: bool,
 }
 
@@ -91,8 +90,8 @@ impl Budget {
 
     /// The parts for homes and for bytes.
     fn parts(&self, live: usize) -> [usize; 2] {
-        let live = live.min(USUAL_MOST_LIVE.max(live / SHARE_OF_LIVE));
-        [live, 2 * live].map(|more| (LEAST + more).min(self.most.load(Relaxed)))
+        let live = live.min(MOST_LIVE);
+        [live, 4 * live].map(|more| (LEAST + more).min(self.most.load(Relaxed)))
     }
 
     pub fn total(&self, live: usize) -> usize {
@@ -115,7 +114,7 @@ impl Budget {
         if for_bytes == 0 || claim.bytes == 0 {
             return self.give_back(share);
         }
-        let open = if claim.long_lived { for_bytes } else { for_bytes / 2 };
+        let open = if claim.long_lived { for_bytes } else { for_bytes / 4 };
         let regrant = |taken: usize| {
             let others = taken - share.bytes;
             let grant = claim.bytes.min(open.saturating_sub(others) / 2) & !(KIB * 4 - 1);

@@ -1,6 +1,6 @@
 //! Freed blocks that wait for other streams' fences before their own cache may use them.
 
-use crate::heap::{Heap, NodeId, fit};
+use crate::heap::{Heap, NodeId, Shelved, fit};
 use crate::order::{Gate, Progress, Tickets, Timeline};
 use crate::size::Layout;
 use rustc_hash::FxHashMap;
@@ -11,18 +11,23 @@ use std::sync::Arc;
 /// This is the common case, and allocates nothing.
 struct Queue {
     timeline: Arc<Timeline>,
-    blocks: VecDeque<(u64, NodeId)>,
-    latest: u64,
+    blocks: VecDeque<(u64, Shelved)>,
+}
+
+/// A stream that frees into another cache, and a guess at the place of its queue there.
+pub struct Visitor<'a> {
+    pub timeline: &'a Arc<Timeline>,
+    pub place: &'a mut usize,
 }
 
 #[derive(Default)]
 pub struct Deferred {
-    /// By the timeline's address.
-    queues: FxHashMap<usize, Queue>,
+    queues: Vec<Queue>,
+    /// The place of each queue, by its timeline's address.
+    places: FxHashMap<usize, usize>,
     gated: Vec<(NodeId, Gate)>,
 }
 
-#[inline(always)]
 fn key(timeline: &Arc<Timeline>) -> usize {
     Arc::as_ptr(timeline).addr()
 }
@@ -38,55 +43,70 @@ impl Deferred {
     }
 
     #[inline(always)]
-    pub fn enqueue(&mut self, node: NodeId, timeline: &Arc<Timeline>, number: u64) {
-        let queue = match self.queues.get_mut(&key(timeline)) {
-            Some(queue) => queue,
-            None => self.add_queue(timeline),
-        };
-        queue.latest = queue.latest.max(number);
-        queue.blocks.push_back((number, node));
+    fn queue_of(&mut self, by: Visitor<'_>) -> &mut VecDeque<(u64, Shelved)> {
+        if !self
+            .queues
+            .get(*by.place)
+            .is_some_and(|queue| Arc::ptr_eq(&queue.timeline, by.timeline))
+        {
+            *by.place = self.place_of(by.timeline);
+        }
+        &mut self.queues[*by.place].blocks
     }
 
-    #[cold]
-    fn add_queue(&mut self, timeline: &Arc<Timeline>) -> &mut Queue {
-        let empty = Queue { timeline: timeline.clone(), blocks: VecDeque::new(), latest: 0 };
-        self.queues.entry(key(timeline)).or_insert(empty)
+    #[inline(never)]
+    fn place_of(&mut self, timeline: &Arc<Timeline>) -> usize {
+        *self.places.entry(key(timeline)).or_insert_with(|| {
+            self.queues.push(Queue { timeline: timeline.clone(), blocks: VecDeque::new() });
+            self.queues.len() - 1
+        })
+    }
+
+    /// The stream's cache must be locked, so that its numbers come in order.
+    #[inline(always)]
+    pub fn enqueue(&mut self, block: Shelved, by: Visitor<'_>, number: u64) {
+        self.queue_of(by).push_back((number, block));
     }
 
     /// The block that a stream freed last, if it `suits`, and the number that it waited for.
     #[inline(always)]
     pub fn take_last(
         &mut self,
-        timeline: &Arc<Timeline>,
-        suits: impl FnOnce(NodeId) -> bool,
-    ) -> Option<(u64, NodeId)> {
-        let blocks = &mut self.queues.get_mut(&key(timeline))?.blocks;
-        blocks.back().filter(|&&(_, node)| suits(node))?;
-        blocks.pop_back()
+        by: Visitor<'_>,
+        suits: impl FnOnce(Shelved) -> bool,
+    ) -> Option<(u64, Shelved)> {
+        let blocks = self.queue_of(by);
+        if suits(blocks.back()?.1) { blocks.pop_back() } else { None }
     }
 
-    pub fn queued_by(&self, timeline: &Arc<Timeline>) -> impl Iterator<Item = NodeId> {
-        let queue = self.queues.get(&key(timeline));
-        queue.into_iter().flat_map(|queue| &queue.blocks).map(|&(_, node)| node)
+    pub fn queued_by(&self, timeline: &Arc<Timeline>) -> impl Iterator<Item = Shelved> {
+        let queue = self.places.get(&key(timeline)).map(|&place| &self.queues[place]);
+        queue.into_iter().flat_map(|queue| &queue.blocks).map(|&(_, block)| block)
     }
 
     pub fn each_awaited(&self, visit: &mut impl FnMut(&Arc<Timeline>, u64)) {
-        let waiting = self.queues.values().filter(|queue| !queue.blocks.is_empty());
-        waiting.for_each(|queue| visit(&queue.timeline, queue.latest));
+        for Queue { timeline, blocks } in &self.queues {
+            blocks.back().into_iter().for_each(|&(latest, _)| visit(timeline, latest));
+        }
         let gated = self.gated.iter().flat_map(|(_, gate)| gate.tickets.as_slice());
         gated.for_each(|ticket| visit(&ticket.timeline, ticket.number));
     }
 
-    pub fn blocks(&self) -> impl Iterator<Item = NodeId> {
-        let queued = self.queues.values().flat_map(|queue| &queue.blocks);
-        queued.map(|&(_, node)| node).chain(self.gated.iter().map(|&(node, _)| node))
+    pub fn queued(&self) -> impl Iterator<Item = Shelved> {
+        self.queues.iter().flat_map(|queue| &queue.blocks).map(|&(_, block)| block)
     }
 
-    pub fn into_blocks(self) -> impl Iterator<Item = (NodeId, Gate)> {
-        let queued = self.queues.into_values().flat_map(|Queue { timeline, blocks, .. }| {
-            blocks.into_iter().map(move |(number, node)| (node, timeline.ticket(number).into()))
-        });
-        queued.chain(self.gated)
+    pub fn gated(&self) -> impl Iterator<Item = NodeId> {
+        self.gated.iter().map(|&(node, _)| node)
+    }
+
+    /// Leaves every block held.
+    pub fn into_blocks(mut self, heap: &mut Heap) -> Vec<(NodeId, Gate)> {
+        for Queue { timeline, blocks } in self.queues {
+            let held = |(number, block)| (heap.unshelve(block), timeline.ticket(number).into());
+            self.gated.extend(blocks.into_iter().map(held));
+        }
+        self.gated
     }
 
     /// Frees the blocks that have come this far. Gives their bytes, and their pending fences.
@@ -94,25 +114,28 @@ impl Deferred {
         let (mut bytes, mut pending) = (0, Vec::new());
         for (node, gate) in self.gated.extract_if(.., |(_, gate)| gate.progress() <= progress) {
             pending.extend_from_slice(gate.tickets.as_slice());
-            bytes += heap.release_or_keep(node);
+            bytes += heap.range(node).len();
+            heap.release(node, 0);
         }
-        // A queue that stays empty from one release to the next may be a dead stream's.
-        self.queues.retain(|_, Queue { timeline, blocks, .. }| {
-            let (in_use, mut latest) = (!blocks.is_empty(), 0);
-            let reached = match progress {
-                Progress::Complete => timeline.completed(),
-                _ => timeline.recorded(),
-            };
-            while let Some(&(number, node)) = blocks.front().filter(|front| front.0 <= reached) {
-                latest = latest.max(number);
+        for place in (0..self.queues.len()).rev() {
+            let Queue { timeline, blocks } = &mut self.queues[place];
+            // A queue that stays empty from one release to the next may be a dead stream's.
+            if blocks.is_empty() {
+                self.places.remove(&key(&self.queues.swap_remove(place).timeline));
+                self.places
+                    .extend(self.queues.get(place).map(|moved| (key(&moved.timeline), place)));
+                continue;
+            }
+            let (completed, mut latest) = (timeline.completed(), 0);
+            let reached =
+                if progress == Progress::Complete { completed } else { timeline.recorded() };
+            while let Some(&(number, block)) = blocks.front().filter(|front| front.0 <= reached) {
                 blocks.pop_front();
-                bytes += heap.release_or_keep(node);
+                (latest, bytes) = (number, bytes + block.length);
+                heap.release_shelved(block);
             }
-            if timeline.progress(latest) != Progress::Complete {
-                pending.push(timeline.ticket(latest));
-            }
-            in_use
-        });
+            pending.extend((latest > completed).then(|| timeline.ticket(latest)));
+        }
         (bytes, pending.into_iter().collect())
     }
 

@@ -16,6 +16,8 @@ const COLLISIONS: u32 = 16;
 /// A stream gains nothing from pages if the last so many frees of others' blocks were among so few.
 const FOREIGN_FREES: u32 = 12;
 const AMONG: u64 = 16;
+/// It takes more to end that, since each change of mind costs a page.
+const STILL_AMONG: u64 = 64;
 
 /// How long a stream must be silent to lose its cache again, once it has come back from that.
 const SECOND_SILENCE: Duration = Duration::from_millis(100);
@@ -64,7 +66,8 @@ impl Habits {
         }
         self.foreign_frees += 1;
         if self.foreign_frees == FOREIGN_FREES {
-            self.frees_for_others = frees - self.counted_from <= AMONG;
+            self.frees_for_others = frees - self.counted_from
+                <= if self.frees_for_others { STILL_AMONG } else { AMONG };
             (self.foreign_frees, self.counted_from) = (0, frees);
         }
     }
@@ -73,7 +76,7 @@ impl Habits {
     #[inline(always)]
     pub fn is_better_as_guest(&self, frees: u64) -> bool {
         self.frees_for_others
-            && frees - self.counted_from <= 8 * AMONG
+            && frees - self.counted_from <= STILL_AMONG
             && self.collisions < COLLISIONS
     }
 

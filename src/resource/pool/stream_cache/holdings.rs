@@ -3,7 +3,7 @@
 //! The invariant: every held block of the heap is deferred, in a graph's memory, or in the hands of
 //! a free that is under way.
 
-use super::deferred::Deferred;
+use super::deferred::{Deferred, Visitor};
 use super::graph_memory::{GraphMemory, Point};
 use crate::driver::Stream;
 use crate::error::Result;
@@ -20,13 +20,27 @@ use std::sync::Arc;
 /// Pending bytes reach the pool's count in batches of this size.
 const COUNTED_BATCH: usize = MIB;
 
+/// What the stream that frees a block needs to know of it, if it cannot reuse it at once.
+#[derive(Clone, Copy)]
+pub struct Deferral {
+    pub address: usize,
+    pub length: usize,
+    pub footprint: usize,
+    pub name: Option<usize>,
+}
+
+impl Deferral {
+    #[inline(always)]
+    fn of(live: &Live, length: usize) -> Self {
+        Self { address: live.address, length, footprint: footprint(live.bytes), name: live.name }
+    }
+}
+
 /// A block that is no longer live, until it is given to [`Holdings::defer`].
 #[must_use]
 pub struct Leaving {
     node: NodeId,
-    pub length: usize,
-    pub footprint: usize,
-    pub name: Option<usize>,
+    pub freed: Deferral,
 }
 
 #[repr(C)]
@@ -77,31 +91,52 @@ impl Holdings {
         }
         let mut ties = self.ties.remove(&address).unwrap_or_default();
         self.lent.remove(&address).into_iter().for_each(|earlier| ties.earlier.add(earlier));
-        Ok((self.leave(place, &live), ties))
-    }
-
-    #[inline(always)]
-    fn leave(&mut self, place: Place, live: &Live) -> Leaving {
-        self.heap.retire(place, live);
+        self.heap.retire(place, &live);
         self.leaving += 1;
-        let (length, footprint) = (self.heap.range(live.node).len(), footprint(live.bytes));
-        Leaving { node: live.node, length, footprint, name: live.name }
+        let freed = Deferral::of(&live, self.heap.range(live.node).len());
+        Ok((Leaving { node: live.node, freed }, ties))
     }
 
-    /// As [`Self::retire`], for a block that is tied to no stream but the one with this timeline.
     #[inline(always)]
-    pub(super) fn retire_plain(
+    fn find_untied(&mut self, address: usize, bytes: Option<usize>) -> Option<(Place, Live)> {
+        let (place, live) = self.heap.find(address)?;
+        (bytes.is_none_or(|given| given == live.bytes) && !live.has(Mark::Tied))
+            .then_some((place, live))
+    }
+
+    /// Frees a block that no work uses and that is tied to nothing.
+    pub(super) fn free_idle(&mut self, address: usize, bytes: Option<usize>) -> Option<usize> {
+        let (place, live) =
+            self.find_untied(address, bytes).filter(|(_, live)| !live.has(Mark::Lent))?;
+        self.heap.retire(place, &live);
+        self.heap.release(live.node, 0);
+        Some(footprint(live.bytes))
+    }
+
+    /// Defers a block that is tied to no stream but its visitor until the fence with this number.
+    #[inline(always)]
+    pub(super) fn free_for(
         &mut self,
+        by: Visitor<'_>,
+        number: u64,
         address: usize,
         bytes: Option<usize>,
-        timeline: &Arc<Timeline>,
-    ) -> Option<Leaving> {
-        let (place, live) = self.heap.find(address)?;
-        let is_plain = bytes.is_none_or(|given| given == live.bytes) && !live.has(Mark::Tied);
-        if !is_plain || (live.has(Mark::Lent) && !self.end_loan(address, timeline)) {
+    ) -> Option<Deferral> {
+        let (place, live) = self.find_untied(address, bytes)?;
+        if live.has(Mark::Lent) && !self.end_loan(address, by.timeline) {
             return None;
         }
-        Some(self.leave(place, &live))
+        let mut length = footprint(live.bytes);
+        if Zone::of(length) == Zone::Small {
+            let block = self.heap.shelve(place, &live);
+            self.deferred.enqueue(block, by, number);
+            length = block.length;
+        } else {
+            self.heap.retire(place, &live);
+            self.deferred.push(live.node, by.timeline.ticket(number).into());
+        }
+        self.count_pending(length);
+        Some(Deferral::of(&live, length))
     }
 
     /// A free on the stream that was lent a block follows that stream's earlier one.
@@ -112,34 +147,11 @@ impl Holdings {
         }
     }
 
-    /// For a block that no work uses.
-    pub(super) fn release(&mut self, block: Leaving) {
-        self.leaving -= 1;
-        self.heap.release(block.node, 0);
-    }
-
-    /// Keeps a block until one fence of one stream.
-    #[inline(always)]
-    pub(super) fn defer_until(&mut self, block: Leaving, timeline: &Arc<Timeline>, number: u64) {
-        self.count_pending(&block);
-        match Zone::of(block.length) {
-            Zone::Small => self.deferred.enqueue(block.node, timeline, number),
-            Zone::Large => self.deferred.push(block.node, timeline.ticket(number).into()),
-        }
-    }
-
     /// Keeps a block that `stream` has freed until its gate opens.
     pub fn defer(&mut self, block: Leaving, gate: Gate, stream: Stream) {
-        match gate.tickets.as_slice() {
-            [only] if !gate.is_held_by_graph() => {
-                self.defer_until(block, &only.timeline, only.number)
-            }
-            _ => {
-                self.count_pending(&block);
-                self.publish();
-                self.file(block.node, gate, stream);
-            }
-        }
+        self.leaving -= 1;
+        self.count_pending(block.freed.length);
+        self.file(block.node, gate, stream);
     }
 
     fn file(&mut self, node: NodeId, gate: Gate, stream: Stream) {
@@ -149,9 +161,8 @@ impl Holdings {
     }
 
     #[inline(always)]
-    fn count_pending(&mut self, block: &Leaving) {
-        self.leaving -= 1;
-        self.uncounted += block.length;
+    fn count_pending(&mut self, bytes: usize) {
+        self.uncounted += bytes;
         if self.uncounted >= COUNTED_BATCH {
             self.publish();
         }
@@ -176,23 +187,24 @@ impl Holdings {
     pub(super) fn lend(
         &mut self,
         layout: Layout,
-        guest: &Arc<Timeline>,
+        guest: Visitor<'_>,
         name: usize,
     ) -> Option<usize> {
-        let (number, node) =
-            self.deferred.take_last(guest, |node| self.heap.suits(node, layout))?;
-        self.no_longer_pending(self.heap.range(node).len());
-        let mark = (guest.progress(number) != Progress::Complete).then_some(Mark::Lent);
-        let address = self.heap.make_live(node, layout.bytes(), Some(name), mark);
+        let timeline = guest.timeline;
+        let (number, block) =
+            self.deferred.take_last(guest, |block| self.heap.suits(block, layout))?;
+        self.no_longer_pending(block.length);
+        let mark = (number > timeline.completed()).then_some(Mark::Lent);
+        self.heap.reuse(block, layout.bytes(), name, mark);
         if mark.is_some() {
-            self.lent.insert(address, guest.ticket(number));
+            self.lent.insert(block.address, timeline.ticket(number));
         }
-        Some(address)
+        Some(block.address)
     }
 
     /// Whether one stream's small frees that wait here come to this many bytes.
     pub fn has_queued(&self, timeline: &Arc<Timeline>, bytes: usize) -> bool {
-        let mut lengths = self.deferred.queued_by(timeline).map(|node| self.heap.range(node).len());
+        let mut lengths = self.deferred.queued_by(timeline).map(|block| block.length);
         lengths.try_fold(bytes - 1, usize::checked_sub).is_none()
     }
 
@@ -242,9 +254,11 @@ impl Holdings {
 
     /// The start and length of every deferred block, and whether a graph holds it.
     pub fn waiting_blocks(&self) -> impl Iterator<Item = (usize, usize, bool)> {
-        let deferred = self.deferred.blocks().map(|node| (self.heap.range(node), false));
-        let all = deferred.chain(self.graphs.blocks().map(|node| (self.heap.range(node), true)));
-        all.map(|(range, in_a_graph)| (range.start, range.len(), in_a_graph))
+        let held = self.deferred.gated().map(|node| (node, false));
+        let held = held.chain(self.graphs.blocks().map(|node| (node, true)));
+        let held = held
+            .map(|(node, graph)| (self.heap.range(node).start, self.heap.range(node).len(), graph));
+        held.chain(self.deferred.queued().map(|block| (block.address, block.length, false)))
     }
 
     pub fn graph_bytes(&self) -> usize {
@@ -273,7 +287,8 @@ impl Holdings {
             }
         }
         let Self { mut heap, deferred, mut graphs, ties, lent, .. } = other;
-        let mut waiting: Vec<_> = deferred.into_blocks().chain(graphs.take(true)).collect();
+        let mut waiting = deferred.into_blocks(&mut heap);
+        waiting.extend(graphs.take(true));
         for (node, gate) in &mut waiting {
             let parts = earlier(heap.range(*node), heap.stamp(*node));
             parts.into_iter().for_each(|(_, ticket)| gate.tickets.add(ticket));
@@ -295,6 +310,7 @@ impl Holdings {
     pub(super) fn check(&self) -> (usize, usize) {
         let (held, live) = self.heap.check();
         let waiting = self.waiting_blocks().map(|(_, length, _)| length).sum();
+        let held = held + self.deferred.queued().map(|block| block.length).sum::<usize>();
         assert!(if self.leaving == 0 { held == waiting } else { held > waiting });
         let marked = |mark| self.heap.live_blocks().filter(|live| live.has(mark)).count();
         assert_eq!((marked(Mark::Tied), marked(Mark::Lent)), (self.ties.len(), self.lent.len()));

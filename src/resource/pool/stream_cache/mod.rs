@@ -11,7 +11,7 @@ mod holdings;
 mod idle;
 
 pub use graph_memory::Point;
-pub use holdings::{Holdings, Leaving};
+pub use holdings::{Deferral, Holdings};
 pub use idle::Idle;
 
 use super::cache_table::{Budget, Claim, Share};
@@ -22,13 +22,15 @@ use crate::heap::{Zone, footprint};
 use crate::order::{Ledger, Progress, Ticket, Tickets, Ties, Timeline};
 use crate::resource::source::not_live;
 use crate::size::{Layout, MIB};
+use deferred::Visitor;
 use habits::Habits;
+use holdings::Leaving;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// A stream may leave this much unfenced, or a share of its pages for large blocks if that is more.
-const UNFENCED: usize = 64 * MIB;
-const UNFENCED_SHARE_OF_PAGES: usize = 128;
+/// A stream may leave a share of its pages for large blocks unfenced, within these bounds.
+const UNFENCED_SHARE_OF_PAGES: usize = 16;
+const UNFENCED: [usize; 2] = [64 * MIB, 512 * MIB];
 /// A deferred block is of no use to anyone until it is fenced, so it counts this many times.
 const DEFERRED_WEIGHT: usize = 8;
 const LONG_LIFE_FREES: u64 = 4096;
@@ -52,6 +54,8 @@ pub struct StreamCache {
     ledger: Ledger,
     /// It must not be passed to the driver.
     handle: Option<Stream>,
+    /// See [`Visitor`].
+    queue_place: usize,
     habits: Habits,
     /// Recorded fences of other streams that the free blocks depend on, until they complete.
     waits: Tickets,
@@ -60,7 +64,7 @@ pub struct StreamCache {
 
 impl StreamCache {
     pub fn new(tenant: Option<StreamId>, context: Context, may_have_pages: bool) -> Self {
-        let (holdings, share, handle, waits) = Default::default();
+        let (holdings, share, handle, queue_place, waits) = Default::default();
         let habits = Habits::new(may_have_pages);
         let ledger = Ledger::new(Timeline::new(context));
         let (must_wait, used, active, last_free, waits_added) = (false, true, true, 0, 0);
@@ -74,6 +78,7 @@ impl StreamCache {
             last_free,
             ledger,
             handle,
+            queue_place,
             habits,
             waits,
             waits_added,
@@ -128,9 +133,10 @@ impl StreamCache {
         let holdings = self.holdings.as_mut().filter(|_| self.waits.is_empty())?;
         let name = guest.handle.filter(|_| !guest.timeline().is_wanted())?.0;
         let size = footprint(layout.bytes());
+        let visitor = Visitor { timeline: guest.ledger.timeline(), place: &mut guest.queue_place };
         let lent =
-            guest.habits.just_freed(size).then(|| holdings.lend(layout, guest.timeline(), name));
-        let address = match lent.flatten() {
+            if guest.habits.just_freed(size) { holdings.lend(layout, visitor, name) } else { None };
+        let address = match lent {
             Some(address) => address,
             None => holdings.heap.allocate_named(layout, Some(name))?,
         };
@@ -198,12 +204,12 @@ impl StreamCache {
     /// Counts the tenant's free of a block that will be deferred until the fence with this number.
     /// True if the call must now fence.
     #[inline(always)]
-    pub fn count_deferred(&mut self, address: usize, block: &Leaving, number: u64) -> bool {
+    pub fn count_deferred(&mut self, block: Deferral, number: u64) -> bool {
         if Zone::of(block.length) == Zone::Small {
             let its_own = block.name.is_some() && block.name == self.handle.map(|own| own.0);
             self.habits.freed_elsewhere(block.footprint, its_own, self.ledger.frees());
         }
-        let away = !self.share.is_home(address, block.length);
+        let away = !self.share.is_home(block.address, block.length);
         self.count(usize::from(away) * block.length * DEFERRED_WEIGHT, number)
     }
 
@@ -219,7 +225,8 @@ impl StreamCache {
 
     /// Starts a new count with a new share of the budget. The caller then fences the stream.
     pub fn renew(&mut self, near: Range<usize>, budget: &Budget, counters: &Counters) {
-        let most = UNFENCED.max(self.spanned(Zone::Large) / UNFENCED_SHARE_OF_PAGES);
+        let most =
+            (self.spanned(Zone::Large) / UNFENCED_SHARE_OF_PAGES).clamp(UNFENCED[0], UNFENCED[1]);
         let long_lived = self.is_long_lived();
         let claim = Claim { bytes: most.min(self.ledger.earned()), near, long_lived };
         budget.renew(&mut self.share, &claim, counters.charged.now());
@@ -256,18 +263,15 @@ impl StreamCache {
     pub fn retire(&mut self, address: usize, bytes: Option<usize>) -> Result<(Leaving, Ties)> {
         let retired =
             self.holdings_mut().ok_or_else(|| not_live(address))?.retire(address, bytes)?;
-        self.ledger.disturb(address..address + retired.0.length);
+        self.ledger.disturb(address..address + retired.0.freed.length);
         Ok(retired)
     }
 
     /// Frees a block that no work uses, unless it is tied to something. Gives the bytes that were live.
     pub fn free_idle(&mut self, address: usize, bytes: Option<usize>) -> Option<usize> {
-        let holdings = self.holdings.as_mut()?;
-        let block = holdings.retire_plain(address, bytes, self.ledger.timeline())?;
-        self.ledger.disturb(address..address + block.length);
-        let footprint = block.footprint;
-        holdings.release(block);
-        Some(footprint)
+        let size = self.holdings_mut()?.free_idle(address, bytes)?;
+        self.ledger.disturb(address..address + size);
+        Some(size)
     }
 
     /// Defers a block that is tied to nothing but `by`, the cache of the stream that frees it.
@@ -279,13 +283,11 @@ impl StreamCache {
         address: usize,
         bytes: Option<usize>,
     ) -> Option<(usize, bool)> {
-        let holdings = self.holdings.as_mut()?;
-        let block = holdings.retire_plain(address, bytes, by.timeline())?;
-        self.ledger.disturb(address..address + block.length);
         let number = by.timeline().open();
-        let counted = (block.footprint, by.count_deferred(address, &block, number));
-        holdings.defer_until(block, by.timeline(), number);
-        Some(counted)
+        let visitor = Visitor { timeline: by.ledger.timeline(), place: &mut by.queue_place };
+        let block = self.holdings.as_mut()?.free_for(visitor, number, address, bytes)?;
+        self.ledger.disturb(address..address + block.length);
+        Some((block.footprint, by.count_deferred(block, number)))
     }
 
     /// Whether the stream's block belongs in the shared cache.
