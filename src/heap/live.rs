@@ -7,7 +7,6 @@ use super::node::NodeId;
 use crate::driver::table::{Table, prefetch};
 
 const FIRST_ENTRIES: usize = 256;
-const WARMED_ENTRIES: usize = 1024;
 /// A table this small is only a quarter full, since each collision is a mispredicted branch.
 const SPARSE_ENTRIES: usize = 16384;
 
@@ -67,7 +66,7 @@ fn first_place(address: usize, shift: u32) -> usize {
 #[inline(always)]
 pub fn warm(hint: usize, address: usize) {
     if hint != 0 {
-        let place = (hint >> 6) + first_place(address, hint as u32 % 64) * size_of::<Entry>();
+        let place = (hint & !63) + first_place(address, hint as u32 % 64) * size_of::<Entry>();
         prefetch(place);
         prefetch(place + 2 * size_of::<Entry>());
     }
@@ -86,10 +85,9 @@ impl LiveTable {
         Self { entries: Table::new(entries, Entry::default()), shift, count: 0, most }
     }
 
-    /// Describes a table that is too large for the processor's first cache, for [`warm`]. Otherwise 0.
+    /// Describes a table that is too large for the processor's caches, for [`warm`]. Otherwise 0.
     pub fn warming_hint(&self) -> usize {
-        let hint = self.entries.as_ptr().addr() << 6 | self.shift as usize;
-        if self.entries.len() >= WARMED_ENTRIES { hint } else { 0 }
+        self.entries.huge_address().map_or(0, |address| address | self.shift as usize)
     }
 
     pub fn len(&self) -> usize {

@@ -127,27 +127,25 @@ impl Parts {
         }
     }
 
-    /// The owner is locked out of order, so this gives up rather than wait.
     #[inline(never)]
     fn try_free_elsewhere(
         &self,
-        mut own: Brief<'_>,
+        own: Brief<'_>,
         stream: Stream,
         address: usize,
         bytes: Option<usize>,
     ) -> bool {
-        if let Some(slot) = self.caches.likely_owner(address)
-            && let Some(mut owner) = slot.try_lock_briefly()
-        {
-            if let Some((size, is_due)) = owner.free_for(&mut own, address, bytes) {
-                slot.credit().earn(size, self.caches.counters());
-                owner.unlock();
-                self.finish_free(own, is_due, stream, address, size);
-                return true;
-            }
+        let Some((mut own, mut owner)) = own.and(self.caches.likely_owner(address)) else {
+            return false;
+        };
+        let Some((size, is_due)) = owner.free_for(&mut own, address, bytes) else {
             owner.unlock();
-        }
-        own.unlock();
-        false
+            own.unlock();
+            return false;
+        };
+        owner.slot().credit().earn(size, self.caches.counters());
+        owner.unlock();
+        self.finish_free(own, is_due, stream, address, size);
+        true
     }
 }

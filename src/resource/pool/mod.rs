@@ -1,7 +1,7 @@
 //! The stream-ordered pool. `docs/architecture.md` describes how its parts fit together.
 //!
 //! Locks are taken in this order: the page store, the cache table's index, the caches by slot (each
-//! with its graph memory), a timeline. A second cache is only ever tried out of that order. No driver
+//! with its graph memory), a timeline. Out of that order a lock is only ever tried. No driver
 //! call runs under a cache's lock, and no upstream call under any.
 
 mod all_caches;

@@ -24,6 +24,10 @@ const MOST_LIVE: usize = 448 * MIB;
 /// and at most this share of the limit.
 const SHARE_OF_LIMIT: usize = 32;
 
+/// A deferred block is of no use to anyone until it is fenced, so it counts for several times its
+/// size: twice for each stream with a share, within these bounds.
+const DEFERRED_WEIGHT: [usize; 2] = [8, 32];
+
 /// What one stream may leave unfenced.
 pub struct Share {
     /// The start of a stretch.
@@ -31,11 +35,12 @@ pub struct Share {
     /// Where the budget counts that home.
     place: usize,
     bytes: usize,
+    deferred_weight: usize,
 }
 
 impl Default for Share {
     fn default() -> Self {
-        Self { home: NO_HOME, place: 0, bytes: 0 }
+        Self { home: NO_HOME, place: 0, bytes: 0, deferred_weight: DEFERRED_WEIGHT[0] }
     }
 }
 
@@ -43,6 +48,12 @@ impl Share {
     #[inline(always)]
     pub fn is_home(&self, address: usize, length: usize) -> bool {
         (address ^ self.home) + length <= STRETCH
+    }
+
+    /// What the free of a block that will be deferred counts for.
+    #[inline(always)]
+    pub fn cost_of_deferring(&self, address: usize, length: usize) -> usize {
+        usize::from(!self.is_home(address, length)) * length * self.deferred_weight
     }
 
     pub fn is_empty(&self) -> bool {
@@ -148,6 +159,8 @@ impl Budget {
             (false, true) => _ = self.shares.fetch_sub(1, Relaxed),
             _ => {}
         }
+        share.deferred_weight =
+            (2 * self.shares.load(Relaxed)).clamp(DEFERRED_WEIGHT[0], DEFERRED_WEIGHT[1]);
         if share.is_empty() && (is_small || claim.bytes >= near.len().max(STRETCH)) {
             self.forced_fences.fetch_add(1, Relaxed);
         }

@@ -112,6 +112,34 @@ impl<'a> Brief<'a> {
     pub fn unlock(self) {
         std::mem::forget(self.fuse);
     }
+
+    /// Locks a second cache too. If there is none, or this one changes hands while the two are put
+    /// in order, nothing stays locked.
+    #[inline(always)]
+    pub fn and(self, other: Option<&'a Slot>) -> Option<(Self, Self)> {
+        match other.and_then(Slot::try_lock_briefly) {
+            Some(other) => Some((self, other)),
+            None => self.wait_for(other),
+        }
+    }
+
+    #[cold]
+    fn wait_for(self, other: Option<&'a Slot>) -> Option<(Self, Self)> {
+        let (slot, tenant) = (self.slot(), self.tenant());
+        self.unlock();
+        let other = other.filter(|other| other.index != slot.index)?;
+        let (this, other) = match slot.index < other.index {
+            true => (slot.lock_briefly(), other.lock_briefly()),
+            false => (other.lock_briefly(), slot.lock_briefly()),
+        };
+        let (this, other) =
+            if slot.index == this.slot().index { (this, other) } else { (other, this) };
+        if this.tenant() == tenant {
+            return Some((this, other));
+        }
+        [this, other].into_iter().for_each(Self::unlock);
+        None
+    }
 }
 
 impl<'a> From<Brief<'a>> for Locked<'a> {

@@ -110,6 +110,7 @@ struct Reclaim<'a> {
 /// Finds memory for a request that its own cache cannot serve.
 #[cold]
 pub fn find(pool: &Parts, request: Request<'_>) -> Result<Placed> {
+    refresh(pool, request, pool.settings.compact);
     let mut reclaim = Reclaim::new(pool, Goal::Block(request))?;
     let mut outcome = if request.size() <= reclaim.store.limit() { reclaim.run() } else { Ok(()) };
     let started = Instant::now();
@@ -131,6 +132,15 @@ pub fn find(pool: &Parts, request: Request<'_>) -> Result<Placed> {
         },
         Ok,
     )
+}
+
+/// The store is unlocked for this, since the stream's own fence can stall. Pages that move keep their
+/// old addresses until a fence completes, so they need one.
+fn refresh(pool: &Parts, request: Request<'_>, may_move: bool) {
+    if may_move {
+        request.fence(pool);
+    }
+    poll(&pool.caches);
 }
 
 /// Gives memory back until at most `keep` bytes are held, and says how much went.
@@ -201,14 +211,9 @@ impl<'a> Reclaim<'a> {
         let pool = self.pool;
         match self.goal {
             Goal::Block(request) => {
-                // The stream's own fence can stall, and must not hold up other streams' growth.
-                self.store.unlocked(|| {
-                    // Pages that move keep their old addresses until a fence completes.
-                    if reach > Reach::Easy || pool.settings.compact {
-                        request.fence(pool);
-                    }
-                    poll(&pool.caches);
-                });
+                if reach > Reach::Easy {
+                    self.store.unlocked(|| refresh(pool, request, true));
+                }
                 let mut search = Search::new(pool, request, reach);
                 let outcome = search.run(&mut self.store, &mut self.refusal);
                 self.placed = search.into_placed();

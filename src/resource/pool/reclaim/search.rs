@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 /// A zone of small blocks grows by the smallest pages until it has this much.
 const SMALL_START: usize = 64 * MIB;
+const SHARED_SMALL_START: usize = 256 * MIB;
 /// It prefers to take from a run of this length, so that its next pages can lie beside the first.
 const ROOM_FOR_SMALL: usize = 32 * MIB;
 const SLACK_SHARE_OF_PEAK: usize = 16;
@@ -154,8 +155,8 @@ impl<'a> Search<'a> {
     }
 
     fn terms(&self, target: &Locked<'_>) -> Terms {
-        let is_young =
-            self.request.zone() == Zone::Small && target.spanned(Zone::Small) < SMALL_START;
+        let start = if target.tenant().is_some() { SMALL_START } else { SHARED_SMALL_START };
+        let is_young = self.request.zone() == Zone::Small && target.spanned(Zone::Small) < start;
         Terms {
             moves: match self.reach {
                 _ if self.is_compact => Moves::First,

@@ -31,8 +31,6 @@ use std::sync::Arc;
 /// A stream may leave a share of its pages for large blocks unfenced, within these bounds.
 const UNFENCED_SHARE_OF_PAGES: usize = 16;
 const UNFENCED: [usize; 2] = [64 * MIB, 512 * MIB];
-/// A deferred block is of no use to anyone until it is fenced, so it counts this many times.
-const DEFERRED_WEIGHT: usize = 8;
 const LONG_LIFE_FREES: u64 = 4096;
 /// The name of a block that no stream allocated.
 const NO_STREAM: usize = usize::MAX;
@@ -209,8 +207,7 @@ impl StreamCache {
             let its_own = block.name.is_some() && block.name == self.handle.map(|own| own.0);
             self.habits.freed_elsewhere(block.footprint, its_own, self.ledger.frees());
         }
-        let away = !self.share.is_home(block.address, block.length);
-        self.count(usize::from(away) * block.length * DEFERRED_WEIGHT, number)
+        self.count(self.share.cost_of_deferring(block.address, block.length), number)
     }
 
     #[inline(always)]
