@@ -15,6 +15,8 @@ find_package(Threads REQUIRED)
 add_executable(weir-bench worker/allocator.cpp worker/checkerboard.cpp worker/driver.cpp
   worker/floor.cpp worker/main.cpp worker/pinned.cpp worker/replay.cpp worker/speed.cpp
   worker/spill.cpp worker/weir_pool.cpp)
+target_sources(weir-bench PRIVATE worker/contention.cpp worker/disk.cpp worker/overlap.cpp)
+target_include_directories(weir-bench PRIVATE ../tests/kit/include)
 target_link_libraries(weir-bench PRIVATE weir::weir Threads::Threads ${CMAKE_DL_LIBS})
 
 if(NOT WEIR_BENCH_PEERS)

@@ -23,6 +23,8 @@ ADAPTOR_TARGETS = {"statistics": 25, "limit": 25}
 REPLAY_TARGET = 2
 PINNED_TARGETS = {"cuda-host-alloc": 5, "cuda-async": 3}
 BANDWIDTH_TARGET = 0.9
+OVERLAP_TARGET = 1.15
+LONGEST_ACQUIRE_MS = 100
 # The most that least and held may be, over the trace's peak.
 MEMORY_TARGETS = {
     "llm_train": (1.01, 1.07),
@@ -101,6 +103,33 @@ def judge_spill(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
         "target": verdict(f"{BANDWIDTH_TARGET:.0%}", min(shares) >= BANDWIDTH_TARGET),
         "first spill": f"{weir['first_spill_gb_s']:.1f}",
     }
+
+
+def judge_overlap(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    longer = max(weir["kernels_s"], weir["copies_s"])
+    times = weir["prefetching_s"] / longer
+    return {
+        "kernels / copies alone": "{kernels_s:.2f} / {copies_s:.2f}".format_map(weir),
+        "over the longer": f"{times:.2f}x / {weir['plain_s'] / longer:.2f}x",
+        "target": verdict(f"{OVERLAP_TARGET}x", times <= OVERLAP_TARGET),
+        "pool held": f"{weir['peak_held_bytes'] / GIB:.2f} GiB",
+    }
+
+
+def judge_disk(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    write, read = weir["plain_write_gb_s"], weir["plain_read_gb_s"]
+    shares = weir["spill_gb_s"] / write, weir["restore_gb_s"] / read
+    return {
+        "plain direct I/O": f"{write:.2f} / {read:.2f}",
+        "of its speed": "{:.0%} / {:.0%}".format(*shares),
+        "target": verdict(f"{BANDWIDTH_TARGET:.0%}", min(shares) >= BANDWIDTH_TARGET),
+        "page cache grew": f"{weir['page_cache_bytes'] / MIB:.0f} MiB",
+    }
+
+
+def judge_contention(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    met = weir["longest_ms"] < LONGEST_ACQUIRE_MS
+    return {"acquires": f"{weir['acquires']}", "target": verdict(f"{LONGEST_ACQUIRE_MS} ms", met)}
 
 
 def judge_moved(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
@@ -215,6 +244,24 @@ TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
     ),
     ("pinned", "Pinned growth, and GB/s to / from the device", pinned_cell, judge_pinned),
     ("spill", "GB/s spilled to pinned memory / restored", spill_cell, judge_spill),
+    (
+        "overlap",
+        "Seconds for a job four times its device limit, with prefetching / without",
+        "{prefetching_s:.2f} / {plain_s:.2f}".format_map,
+        judge_overlap,
+    ),
+    (
+        "disk",
+        "GB/s spilled to the disk / restored",
+        "{spill_gb_s:.2f} / {restore_gb_s:.2f}".format_map,
+        judge_disk,
+    ),
+    (
+        "contention",
+        "Milliseconds to acquire a spillable buffer, median / longest",
+        "{median_ms:.2f} / {longest_ms:.1f}".format_map,
+        judge_contention,
+    ),
 ]
 
 

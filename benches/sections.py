@@ -1,5 +1,6 @@
 """The benchmark's sections. Each yields the cases that apply to one allocator."""
 
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -180,6 +181,29 @@ def spill(subject: Subject) -> Cases:
             yield f"{each // MIB}MiB-buffers", case
 
 
+def overlap(subject: Subject) -> Cases:
+    total = 4 * subject.pinned_bytes
+    if subject.name == "weir":
+        for parts in (128, 1024):
+            values = {"bytes": total, "limit": total // 4, "each": total // parts}
+            yield f"{parts}-buffers", partial(subject.measure, "overlap", **values)
+
+
+def disk(subject: Subject) -> Cases:
+    total = min(subject.pinned_bytes, GIB)
+    measure = partial(subject.measure, "disk", bytes=total, directory=tempfile.gettempdir())
+    if subject.name == "weir":
+        yield "from-device", partial(measure, each=total // 4, hosted=0)
+        yield "through-pinned", partial(measure, each=total // 16, hosted=1)
+
+
+def contention(subject: Subject) -> Cases:
+    measure = partial(subject.measure, "contention", threads=64, ms=100 * subject.round_ms)
+    if subject.name == "weir":
+        yield "64thr-pageable", partial(measure, pinned=0)
+        yield "64thr-pinned", partial(measure, pinned=1)
+
+
 SECTIONS = {
     "speed": speed,
     "scale": scale,
@@ -190,6 +214,9 @@ SECTIONS = {
     "checkerboard": checkerboard,
     "pinned": pinned,
     "spill": spill,
+    "overlap": overlap,
+    "disk": disk,
+    "contention": contention,
 }
 
 

@@ -1,8 +1,8 @@
 //! GPU memory resources behind one C ABI.
 //!
 //! The stable interface is [`ffi`], which `include/weir/weir.h` is generated from. Each module
-//! uses only those listed after it: `ffi`, `budget`, `buffer`, `resource`, `order`, `heap`,
-//! `driver`, `error`.
+//! uses only those listed after it: `ffi`, `budget`, `buffer`, `resource`, `store`, `order`,
+//! `heap`, `driver`, `error`.
 
 #[doc(hidden)]
 pub mod budget;
@@ -20,4 +20,5 @@ pub mod order;
 pub mod resource;
 #[doc(hidden)]
 pub mod size;
+mod store;
 mod sync;

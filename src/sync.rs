@@ -21,3 +21,6 @@ pub fn this_thread() -> u64 {
     }
     NUMBER.get()
 }
+
+pub use parking_lot::Condvar;
+pub use std::{thread::JoinHandle, thread_local};

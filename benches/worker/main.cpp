@@ -45,6 +45,9 @@ Figures measure(const std::string& line) {
       {"replay", measure_replay},
       {"checkerboard", measure_checkerboard},
       {"pinned", measure_pinned},
+      {"overlap", measure_overlap},
+      {"disk", measure_disk},
+      {"contention", measure_contention},
       {"spill", measure_spill}};
   std::istringstream words(line);
   std::string name;

@@ -60,5 +60,8 @@ Figures measure_replay(const Request& request);
 Figures measure_checkerboard(const Request& request);
 Figures measure_pinned(const Request& request);
 Figures measure_spill(const Request& request);
+Figures measure_overlap(const Request& request);
+Figures measure_disk(const Request& request);
+Figures measure_contention(const Request& request);
 
 }  // namespace bench

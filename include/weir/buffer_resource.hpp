@@ -123,6 +123,11 @@ class buffer_resource {
                                              code(type));
   }
 
+  /// All 0 without the option `spill_directory`.
+  memory_balance disk_balance() const {
+    return detail::struct_of<memory_balance>(weir_buffer_resource_get_disk_balance, c_.get());
+  }
+
   reserved reserve(memory_type type, std::size_t bytes, allow_overbooking allow) const {
     weir_reservation* made = nullptr;
     const auto overbooking = detail::result_of<std::size_t>(

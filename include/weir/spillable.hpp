@@ -8,6 +8,14 @@
 
 namespace weir {
 
+/// Where a spillable buffer's data is.
+enum class location : weir_location {
+  device = WEIR_LOCATION_DEVICE,
+  pinned = WEIR_LOCATION_PINNED,
+  host = WEIR_LOCATION_HOST,
+  disk = WEIR_LOCATION_DISK,
+};
+
 /// Any number of threads may use it at once.
 template <class T>
 class spillable {
@@ -60,6 +68,11 @@ class spillable {
 
   void spill() const { check(weir_spillable_spill(c_.get())); }
 
+  /// These queue a move and do not block. `wait` blocks until it is over, and throws if it failed.
+  void spill_async() const { check(weir_spillable_spill_async(c_.get())); }
+  void prefetch() const { check(weir_spillable_prefetch(c_.get())); }
+  void wait() const { check(weir_spillable_wait(c_.get())); }
+
   /// An ordinary buffer again, in whichever memory it is.
   any_buffer<T> into_buffer(stream_ref stream) && {
     auto* native =
@@ -70,6 +83,11 @@ class spillable {
 
   std::size_t size() const noexcept { return weir_spillable_size(c_.get()) / sizeof(T); }
 
+  weir::location location() const {
+    return weir::location{detail::result_of<weir_location>(weir_spillable_get_location, c_.get())};
+  }
+
+  /// A buffer on the disk has the host's.
   weir::memory_type memory_type() const {
     return weir::memory_type{
         detail::result_of<weir_memory_type>(weir_spillable_get_memory_type, c_.get())};

@@ -174,6 +174,9 @@ typedef int32_t weir_memory_type;
  */
 typedef struct weir_memory_balance {
   size_t struct_size;
+  /**
+   * The lower of the limit that was set and the maximum size of the pool behind the type.
+   */
   int64_t limit;
   int64_t live;
   int64_t reserved;
@@ -185,6 +188,11 @@ typedef struct weir_memory_balance {
    * `available - reserved`.
    */
   int64_t available_for_reservation;
+  /**
+   * No longer live, but still being read by the copy of a spillable buffer that has left.
+   * A call that makes room waits for these.
+   */
+  int64_t in_flight;
 } weir_memory_balance;
 
 /**
@@ -359,6 +367,11 @@ typedef struct weir_pool_statistics {
 typedef size_t (*weir_spill_function)(void *user_data, size_t bytes);
 
 /**
+ * One of the `WEIR_LOCATION_` values. The first three equal the `WEIR_MEMORY_` ones.
+ */
+typedef int32_t weir_location;
+
+/**
  * The values added under one name. Times are in seconds.
  */
 typedef struct weir_statistic {
@@ -387,6 +400,26 @@ typedef struct weir_memory_record {
    */
   int64_t largest_bytes;
 } weir_memory_record;
+
+/**
+ * In device memory.
+ */
+#define WEIR_LOCATION_DEVICE 0
+
+/**
+ * In page-locked host memory.
+ */
+#define WEIR_LOCATION_PINNED 1
+
+/**
+ * In pageable host memory.
+ */
+#define WEIR_LOCATION_HOST 2
+
+/**
+ * In a file.
+ */
+#define WEIR_LOCATION_DISK 3
 
 /**
  * Device memory.
@@ -847,9 +880,9 @@ weir_status weir_buffer_unlock(struct weir_buffer *buffer);
  * device-accessible.
  *
  * `pinned` describes its pinned pool; NULL disables pinned memory, and asking for it where it is
- * not supported is `WEIR_ERROR_UNSUPPORTED`. A thread checks the device limit every
- * `spill_check_ns` nanoseconds, unless that is negative. `stream_count` is from 1 to 4096.
- * `statistics` is shared; NULL gives disabled statistics of its own.
+ * not supported is `WEIR_ERROR_UNSUPPORTED`. While the device limit is exceeded a thread spills,
+ * at most every `spill_check_ns` nanoseconds, unless that is negative. `stream_count` is from 1 to
+ * 4096. `statistics` is shared; NULL gives disabled statistics of its own.
  */
 weir_status weir_buffer_resource_create(struct weir_resource_ref device,
                                         const struct weir_pool_properties *pinned,
@@ -865,6 +898,11 @@ weir_status weir_buffer_resource_create(struct weir_resource_ref device,
  * `WEIR_ERROR_INVALID_ARGUMENT`, and the message names it. The keys and their defaults:
  * `spill_device_limit` 80%, `periodic_spill_check` 1ms, `num_streams` 16, `pinned_memory` false,
  * `pinned_initial_pool_size` 0%, `pinned_max_pool_size` 80%, `statistics` false.
+ *
+ * `spill_host_limit` is the host's limit, against which a spill also counts pinned memory. By
+ * default there is none, or 80% with a `spill_directory`. Beyond it, spillable buffers go to an
+ * unnamed file in that directory, up to `spill_disk_limit` (100% of its file system). A directory
+ * in which no file can be made is `WEIR_ERROR_INVALID_ARGUMENT`.
  */
 weir_status weir_buffer_resource_from_options(struct weir_resource_ref device,
                                               const char *const *keys,
@@ -896,7 +934,7 @@ weir_status weir_buffer_resource_clone(const struct weir_buffer_resource *br,
 
 /**
  * Ends one ownership. Buffers, reservations and owning handles to its resources are owners too.
- * The last destroys it, and can block: it waits for running spill functions and for its thread,
+ * The last destroys it, and can block: it waits for running spill functions and for its threads,
  * and then releases its pools. Inside a spill function that is left until the function returns.
  */
 void weir_buffer_resource_release(struct weir_buffer_resource *br);
@@ -950,6 +988,7 @@ weir_status weir_buffer_resource_get_stream(const struct weir_buffer_resource *b
 
 /**
  * Sets the limit that reservations of one type are held to. It may be negative; `INT64_MAX` is none.
+ * The maximum size of the pool behind the type, if that is lower, binds instead.
  */
 weir_status weir_buffer_resource_set_limit(const struct weir_buffer_resource *br,
                                            weir_memory_type memory_type,
@@ -961,6 +1000,13 @@ weir_status weir_buffer_resource_set_limit(const struct weir_buffer_resource *br
 weir_status weir_buffer_resource_get_balance(const struct weir_buffer_resource *br,
                                              weir_memory_type memory_type,
                                              struct weir_memory_balance *out);
+
+/**
+ * The disk tier's limit, and as `live` the disk space in use: each buffer's size, rounded up to
+ * 4 KiB. Without a `spill_directory` every figure is 0. It never blocks.
+ */
+weir_status weir_buffer_resource_get_disk_balance(const struct weir_buffer_resource *br,
+                                                  struct weir_memory_balance *out);
 
 /**
  * Makes an owner of the device's current resource, which is at first a device resource. Every
@@ -1401,8 +1447,8 @@ weir_status weir_property_adaptor_create(struct weir_resource_ref upstream,
 
 /**
  * Reserves memory, without spilling. `out_overbooking`, which may be NULL, gets the bytes by which
- * live and reserved memory with this would exceed the limit. If there are any and
- * `allow_overbooking` is false, the call succeeds with a reservation of size 0.
+ * live and reserved memory with this would exceed the limit, or the cap of the pool behind it. If
+ * there are any and `allow_overbooking` is false, the call succeeds with a reservation of size 0.
  */
 weir_status weir_buffer_resource_reserve(const struct weir_buffer_resource *br,
                                          weir_memory_type memory_type,
@@ -1413,7 +1459,8 @@ weir_status weir_buffer_resource_reserve(const struct weir_buffer_resource *br,
 
 /**
  * As `weir_buffer_resource_reserve`, but first blocks for up to `timeout_ns` nanoseconds until the
- * bytes fit. While it waits for device memory it spills to make room.
+ * bytes fit. While it waits for device memory it spills to make room. Such calls are served in the
+ * order of their arrival, except that one for more than the limit holds up nobody.
  */
 weir_status weir_buffer_resource_reserve_waiting(const struct weir_buffer_resource *br,
                                                  weir_memory_type memory_type,
@@ -1603,7 +1650,10 @@ weir_status weir_buffer_resource_spill_to_make_headroom(const struct weir_buffer
  * and its address and stream are no longer valid or needed.
  *
  * Under pressure the least recently given back move to pinned memory or, if that is disabled or
- * full, to host memory. No call on a spillable buffer takes a capturing stream.
+ * full, to host memory, and from there to the disk tier if there is one. No call on a spillable
+ * buffer takes a capturing stream, and a buffer that a live graph uses is
+ * `WEIR_ERROR_INVALID_STATE`. Work on the streams declared with `weir_record_stream` is followed
+ * too; they must live until the buffer has first been spilled, or is destroyed.
  */
 weir_status weir_spillable_create(struct weir_buffer *buffer, struct weir_spillable **out);
 
@@ -1613,7 +1663,8 @@ weir_status weir_spillable_create(struct weir_buffer *buffer, struct weir_spilla
  *
  * A spilled buffer is brought back in stream order. To make room under the device limit the call
  * spills others, and blocks as a spill does; if that is too little, it is
- * `WEIR_ERROR_OUT_OF_MEMORY`. It also blocks for a buffer in pageable memory.
+ * `WEIR_ERROR_OUT_OF_MEMORY`. Callers get room in the order of their arrival. It also blocks for a
+ * buffer in pageable memory or on the disk. A failed read is `WEIR_ERROR_IO`, and may be retried.
  */
 weir_status weir_spillable_acquire(const struct weir_spillable *spillable,
                                    weir_stream stream,
@@ -1626,9 +1677,35 @@ weir_status weir_spillable_give_back(const struct weir_spillable *spillable, wei
 
 /**
  * Moves the buffer out of device memory now, and blocks until it is copied.
- * `WEIR_ERROR_INVALID_STATE` if it is acquired.
+ * `WEIR_ERROR_INVALID_STATE` if it is acquired, `WEIR_ERROR_OUT_OF_MEMORY` if no tier has room, and
+ * `WEIR_ERROR_IO` if the disk is full or fails. The buffer is then whole where it was.
  */
 weir_status weir_spillable_spill(const struct weir_spillable *spillable);
+
+/**
+ * As `weir_spillable_spill`, but it never blocks: a thread of the BufferResource's moves the
+ * buffer once the work of all who gave it back is over. An acquisition or a prefetch that comes
+ * first cancels the move. `weir_spillable_wait` reports a failure.
+ */
+weir_status weir_spillable_spill_async(const struct weir_spillable *spillable);
+
+/**
+ * Has the buffer brought to device memory on a stream of Weir's, beside other work, so that a
+ * later acquisition finds it there. It never blocks, and does nothing to an acquired buffer.
+ *
+ * Prefetches start in order, as room appears under the device limit. They spill other buffers for
+ * it, but no prefetched one that has not been acquired yet, and they call no spill function. A
+ * buffer larger than the limit is `WEIR_ERROR_OUT_OF_MEMORY`. After any later failure the buffer
+ * stays where it was, and `weir_spillable_wait` reports it.
+ */
+weir_status weir_spillable_prefetch(const struct weir_spillable *spillable);
+
+/**
+ * Blocks until the buffer's latest prefetch or asynchronous spill has been copied, and gives that
+ * move's error, once. A move that has not begun is made now, as by an acquisition or
+ * `weir_spillable_spill`.
+ */
+weir_status weir_spillable_wait(const struct weir_spillable *spillable);
 
 /**
  * 0 for NULL.
@@ -1636,14 +1713,20 @@ weir_status weir_spillable_spill(const struct weir_spillable *spillable);
 size_t weir_spillable_size(const struct weir_spillable *spillable);
 
 /**
- * Where the buffer is at this moment.
+ * Where the buffer is at this moment, or is going if its copy has been queued. It never blocks.
+ */
+weir_status weir_spillable_get_location(const struct weir_spillable *spillable, weir_location *out);
+
+/**
+ * As `weir_spillable_get_location`, but a buffer on the disk has the host's type.
  */
 weir_status weir_spillable_get_memory_type(const struct weir_spillable *spillable,
                                            weir_memory_type *out);
 
 /**
  * Makes it an ordinary buffer on `stream` again, in whichever memory it is. On success the
- * spillable is consumed. `WEIR_ERROR_INVALID_STATE` if it is acquired.
+ * spillable is consumed. `WEIR_ERROR_INVALID_STATE` if it is acquired. One on the disk is first
+ * read into host memory, which blocks.
  */
 weir_status weir_spillable_into_buffer(struct weir_spillable *spillable,
                                        weir_stream stream,
@@ -1651,7 +1734,8 @@ weir_status weir_spillable_into_buffer(struct weir_spillable *spillable,
 
 /**
  * Frees the buffer after the work of all who gave it back, blocking where `weir_deallocate` does.
- * If it is still acquired, the free follows all work on the device.
+ * If it is still acquired, the free follows all work on the device. It waits up to a second for
+ * another thread's move of the buffer, and after that leaves the free to the end of the move.
  */
 void weir_spillable_destroy(struct weir_spillable *spillable);
 
@@ -1660,7 +1744,9 @@ void weir_spillable_destroy(struct weir_spillable *spillable);
  *
  * Weir adds `alloc-TYPE-bytes` and `-time`, and `copy-TYPE-to-TYPE-bytes`, `-time` and
  * `-stream-delay`, where TYPE is `device`, `pinned_host` or `host`. A copy's times are taken in
- * stream order, and appear once its stream has passed it.
+ * stream order, and appear once its stream has passed it. A copy to or from a file has `disk` as
+ * a TYPE, and no delay. Spilling adds `room-wait-time`, `spill-failures`, `prefetch-bytes` and
+ * `prefetch-failures`.
  */
 weir_status weir_statistics_create(bool enabled, struct weir_statistics **out);
 

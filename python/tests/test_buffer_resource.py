@@ -204,6 +204,54 @@ def test_spillable_buffers_keep_their_data_under_a_limit(br, cuda):
         assert br.memory_available(DEVICE) >= 0
 
 
+def test_no_reservation_is_granted_beyond_the_pinned_pools_cap(pool):
+    br = BufferResource.from_options(pool, {"pinned_memory": True, "pinned_max_pool_size": "4MiB"})
+    assert br.memory_available(PINNED) == 4 * MIB
+    room = br.reserve_or_fail(64 * MIB, [PINNED, HOST])
+    assert br.make_buffer(64 * MIB, 0, room).mem_type == HOST
+
+
+def test_buffers_fill_all_four_tiers_and_come_back(pool, cuda, tmp_path):
+    options = {"spill_device_limit": MIB, "spill_host_limit": "3MiB", "spill_directory": tmp_path}
+    options |= {"pinned_memory": True, "pinned_max_pool_size": "2MiB", "spill_disk_limit": "8MiB"}
+    br = BufferResource.from_options(pool, options | {"statistics": True})
+    stream, parts = cuda.stream(), []
+    for value in range(6):
+        with br.reserve_device_memory_and_spill(MIB, allow_overbooking=False) as reservation:
+            buffer = br.make_buffer(MIB, stream, reservation)
+        buffer.fill(value)
+        parts.append(weir.SpillableBuffer(buffer))
+    locations = [part.location for part in parts]
+    assert locations == ["disk", "disk", "host", "pinned", "pinned", "device"]
+    assert (parts[0].mem_type, br.disk_used(), br.disk_available()) == (HOST, 2 * MIB, 6 * MIB)
+    assert not list(tmp_path.iterdir())
+    for value, part in enumerate(parts):
+        part.prefetch()
+        part.wait()
+        assert (part.location, br.memory_in_flight(DEVICE)) == ("device", 0)
+        with part.acquire(stream) as memory:
+            assert stream.read(memory.ptr, memory.size) == bytes([value]) * MIB
+    assert br.statistics.get_stat("copy-disk-to-device-bytes")["value"] >= 2 * MIB
+
+
+def test_wait_raises_what_a_spill_in_the_background_met(br):
+    part = weir.SpillableBuffer(device_buffer(br, MIB))
+    br.set_memory_limit(PINNED, 0)
+    br.set_memory_limit(HOST, 0)
+    part.spill_async()
+    with pytest.raises(MemoryError, match="host"):
+        part.wait()
+    br.set_memory_limit(HOST, MIB)
+    part.spill_async()
+    part.wait()
+    assert part.location == "host"
+
+
+def test_a_missing_spill_directory_is_refused(pool, tmp_path):
+    with pytest.raises(ValueError, match=r"spill_directory.*Missing"):
+        BufferResource.from_options(pool, {"spill_directory": tmp_path / "Missing"})
+
+
 def test_statistics_report_pinned_memory_and_scopes(br):
     statistics = br.statistics
     with statistics.memory_profiling(br.device_mr, "load") as scope:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self, TypeVar
@@ -126,7 +127,7 @@ class BufferResource:
     def from_options(
         cls,
         mr: Resource,
-        options: Mapping[str, str | int | float | bool | None] | None = None,
+        options: Mapping[str, str | int | float | bool | os.PathLike[str] | None] | None = None,
         statistics: Statistics | None = None,
     ) -> Self:
         """Reads RapidsMPF's keys. One that is not given is read from its `WEIR_` variable."""
@@ -184,6 +185,18 @@ class BufferResource:
 
     def memory_available_for_reservation(self, mem_type: MemoryType) -> int:
         return abi.buffer_resource_get_balance(self._handle, mem_type).available_for_reservation
+
+    def memory_in_flight(self, mem_type: MemoryType) -> int:
+        """The bytes that spillable buffers have left, and that their copies are still reading."""
+        return abi.buffer_resource_get_balance(self._handle, mem_type).in_flight
+
+    def disk_used(self) -> int:
+        """The disk space of the spillable buffers in `spill_directory`."""
+        return abi.buffer_resource_get_disk_balance(self._handle).live
+
+    def disk_available(self) -> int:
+        """`spill_disk_limit` less the space in use, or 0 without a `spill_directory`."""
+        return abi.buffer_resource_get_disk_balance(self._handle).available
 
     def reserve(
         self,

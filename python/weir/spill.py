@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 import weir._abi as abi
 from weir import _native
@@ -11,6 +12,9 @@ from weir._callbacks import require_callable, user_data
 from weir._native import Handle
 from weir.buffer import Buffer, MemoryType, array_interface
 from weir.errors import InvalidStateError
+
+Location = Literal["device", "pinned", "host", "disk"]
+_LOCATIONS: tuple[Location, ...] = ("device", "pinned", "host", "disk")
 
 _spilling = threading.local()
 
@@ -118,8 +122,13 @@ class SpillableBuffer:
 
     @property
     def mem_type(self) -> MemoryType:
-        """Where the data is at this moment."""
+        """The type of memory that holds the data at this moment. The disk counts as the host."""
         return MemoryType(abi.spillable_get_memory_type(self._handle))
+
+    @property
+    def location(self) -> Location:
+        """Where the data is at this moment, or is going if its copy has been queued."""
+        return _LOCATIONS[abi.spillable_get_location(self._handle)]
 
     @contextlib.contextmanager
     def acquire(self, stream: Stream = 0) -> Iterator[AcquiredMemory]:
@@ -135,3 +144,15 @@ class SpillableBuffer:
     def spill(self) -> None:
         """Moves the data out of device memory now. It must not be acquired."""
         abi.spillable_spill(self._handle)
+
+    def spill_async(self) -> None:
+        """As `spill`, but returns at once. An acquisition that comes first cancels the move."""
+        abi.spillable_spill_async(self._handle)
+
+    def prefetch(self) -> None:
+        """Returns at once, and has the data brought to the device beside other work."""
+        abi.spillable_prefetch(self._handle)
+
+    def wait(self) -> None:
+        """Blocks until the latest `prefetch` or `spill_async` is over, and raises if it failed."""
+        abi.spillable_wait(self._handle)

@@ -27,6 +27,20 @@ pub fn copy(
     to.copy_from(offset, from, from_offset, bytes, &carry)
 }
 
+/// Counts a copy to or from the disk, which has just ended.
+pub(super) fn count_file_copy(
+    statistics: &Statistics,
+    source: &str,
+    target: &str,
+    bytes: usize,
+    start: Instant,
+) {
+    if statistics.is_enabled() {
+        statistics.add(&format!("copy-{source}-to-{target}-bytes"), bytes as f64);
+        statistics.add(&format!("copy-{source}-to-{target}-time"), start.elapsed().as_secs_f64());
+    }
+}
+
 /// Queues copies in one direction. Times are taken by the stream as it passes each end of a copy.
 pub(super) fn carrier(
     statistics: &Statistics,

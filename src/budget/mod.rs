@@ -1,24 +1,44 @@
 //! BufferResource: limits, reservations, spilling, options and statistics.
 
 mod account;
+mod block;
+mod callback;
+mod cap;
+mod check;
 mod copy;
+mod descent;
+mod errands;
+mod eviction;
+mod flights;
+mod items;
+mod line;
 mod memory_type;
+mod mover;
 mod options;
 mod pressure;
 mod record;
 mod report;
 mod reservation;
+mod restore;
 mod shelf;
 mod spill;
 mod spillable;
 mod statistics;
 mod tier;
+mod transfer;
 mod units;
+mod uses;
+mod waiting;
+mod worker;
 
 pub use account::Balance;
+pub use block::{
+    LocationCode, WEIR_LOCATION_DEVICE, WEIR_LOCATION_DISK, WEIR_LOCATION_HOST,
+    WEIR_LOCATION_PINNED,
+};
 pub use copy::copy;
 pub use memory_type::*;
-pub use options::Settings;
+pub use options::{DiskSettings, Settings};
 pub use record::MemoryRecord;
 pub use reservation::Reservation;
 pub use spillable::Spillable;
@@ -35,14 +55,18 @@ use crate::resource::property::{
 };
 use crate::resource::source::Direct;
 use crate::resource::{AnyResource, Node, ResourceRef};
-use account::Account;
+use crate::store::FileStore;
+use crate::sync::atomic::{AtomicUsize, Ordering};
+use account::{Account, signed};
 use once_cell::sync::OnceCell;
 use shelf::Shelf;
 use spill::Spiller;
+use transfer::Routes;
+use worker::Worker;
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 const MOST_STREAMS: usize = 4096;
 
@@ -51,8 +75,16 @@ const MOST_STREAMS: usize = 4096;
 pub struct BufferResource {
     /// By memory type.
     tiers: [Option<Node>; 3],
+    /// Whether pinned memory counts against the host's limit when buffers are spilled.
+    shares_host_limit: bool,
+    store: Option<FileStore>,
     shelf: Shelf,
+    routes: Routes,
     spiller: Spiller,
+    /// Runs the periodic check, if there is to be one.
+    checker: Worker,
+    is_checked: bool,
+    mover: Worker,
     /// The calls that are making room at present.
     relieving: AtomicUsize,
     streams: Vec<OwnedStream>,
@@ -65,7 +97,7 @@ pub struct BufferResource {
     owner: Weak<Owner>,
 }
 
-/// What handles, buffers and reservations keep alive. The spill thread, and a call in progress,
+/// What handles, buffers and reservations keep alive. Its threads, and a call in progress,
 /// hold only the BufferResource inside, which therefore outlasts the callbacks that it is running.
 pub struct Owner(OnceCell<Arc<BufferResource>>);
 
@@ -79,7 +111,9 @@ impl Deref for Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.spiller.shut_down();
+        let workers = [&self.checker, &self.mover];
+        workers.iter().for_each(|worker| worker.stop());
+        self.spiller.shut_down(|| workers.iter().for_each(|worker| worker.join()));
     }
 }
 
@@ -97,7 +131,7 @@ pub fn home_of(device: ResourceRef<'_>) -> Result<Home> {
 
 impl BufferResource {
     pub fn create(device: ResourceRef<'_>, settings: Settings) -> Result<Arc<Owner>> {
-        let Settings { device_limit, pinned, spill_check, stream_count, statistics } = settings;
+        let Settings { device_limit, pinned, spill_check, stream_count, statistics, .. } = settings;
         refuse_if(
             !(1..=MOST_STREAMS).contains(&stream_count),
             &format!("a stream pool has 1 to {MOST_STREAMS} streams, not {stream_count}"),
@@ -108,27 +142,37 @@ impl BufferResource {
             false => home.device.total_memory()?,
         };
         let streams = (0..stream_count).map(|_| OwnedStream::new(home.context));
-        let (streams, shelf) = (streams.collect::<Result<_>>()?, Shelf::new(home.context)?);
+        let (streams, routes) = (streams.collect::<Result<_>>()?, Routes::new(home.context)?);
+        let store = settings.disk.map(|disk| disk.open(home.context)).transpose()?;
         let pinned = pinned.map(|properties| pinned_pool(&properties, home)).transpose()?;
         let device = device.promote()?;
+        let period = spill_check.unwrap_or_default();
+        let checker = Worker::new("weir-spill", period, Self::check_pressure);
+        let host_limit = settings.host_limit.unwrap_or(i64::MAX);
         let shell = Arc::new(Owner(OnceCell::new()));
         let owner = Arc::downgrade(&shell);
         shell.0.get_or_init(|| {
             Arc::new_cyclic(|this| {
                 let tier = |kind, limit, upstream| {
-                    let account = Arc::new(Account::new(kind, limit));
+                    let account = Arc::new(Account::new(kind, limit, checker.bell.clone()));
                     let (statistics, whole) = (statistics.clone(), this.clone());
                     Node::member(Tier { upstream, account, statistics, whole }, owner.clone())
                 };
                 let tiers = [
                     Some(tier(MemoryType::Device, device_limit, device)),
                     pinned.map(|pool| tier(MemoryType::PinnedHost, i64::MAX, pool)),
-                    Some(tier(MemoryType::Host, i64::MAX, AnyResource::new(Direct::host()))),
+                    Some(tier(MemoryType::Host, host_limit, AnyResource::new(Direct::host()))),
                 ];
                 Self {
                     tiers,
-                    shelf,
-                    spiller: Spiller::new(spill_check),
+                    shares_host_limit: settings.host_limit.is_some(),
+                    store,
+                    shelf: Shelf::default(),
+                    routes,
+                    spiller: Spiller::default(),
+                    checker,
+                    is_checked: spill_check.is_some(),
+                    mover: Worker::new("weir-move", Duration::ZERO, Self::carry_out_wishes),
                     relieving: AtomicUsize::new(0),
                     streams,
                     next_stream: AtomicUsize::new(0),
@@ -140,6 +184,12 @@ impl BufferResource {
                 }
             })
         });
+        shell
+            .tiers
+            .iter()
+            .flatten()
+            .filter_map(|node| node.as_ref().downcast())
+            .for_each(Tier::read_cap);
         Ok(shell)
     }
 
@@ -169,8 +219,29 @@ impl BufferResource {
 
     /// Disabled pinned memory has a limit of 0.
     pub fn balance(&self, kind: MemoryType) -> Balance {
-        let none = Balance { limit: 0, reserved: 0, record: MemoryRecord::default() };
-        self.tier(kind).map_or(none, |tier| tier.account.balance())
+        let _ = self.tier(kind).map(Tier::read_cap);
+        self.known_balance(kind)
+    }
+
+    /// With the pool's cap as it was last read.
+    fn known_balance(&self, kind: MemoryType) -> Balance {
+        self.tier(kind).map_or_else(|_| Balance::default(), |tier| tier.account.balance())
+    }
+
+    /// The bytes that moves have freed and that their copies may still be reading.
+    pub fn in_flight(&self, kind: MemoryType) -> usize {
+        self.shelf.lock().in_flight(kind)
+    }
+
+    /// Without a disk tier it has a limit of 0.
+    pub fn disk_balance(&self) -> Balance {
+        let [limit, live_bytes] =
+            self.store.as_ref().map_or([0; 2], |store| [store.limit(), store.used()]).map(signed);
+        Balance {
+            limit,
+            reserved: 0,
+            record: MemoryRecord { live_bytes, ..MemoryRecord::default() },
+        }
     }
 
     pub fn set_limit(&self, kind: MemoryType, limit: i64) -> Result<()> {

@@ -2,15 +2,20 @@
 
 use super::units::{self, Amount};
 use super::{MOST_STREAMS, Statistics};
-use crate::driver::{Attribute, Device, host, topology};
+use crate::driver::{Attribute, Context, Device, file, host, topology};
 use crate::error::{Error, Result};
 use crate::resource::pool_properties::{PoolProperties, WEIR_UNLIMITED};
-use crate::size::DEFAULT_ALIGNMENT;
+use crate::size::{DEFAULT_ALIGNMENT, MAX_BYTES};
+use crate::store::FileStore;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
-const DEFAULTS: [(&str, &str); 7] = [
+const DEFAULTS: [(&str, &str); 10] = [
     ("spill_device_limit", "80%"),
+    ("spill_host_limit", ""),
+    ("spill_directory", ""),
+    ("spill_disk_limit", "100%"),
     ("periodic_spill_check", "1ms"),
     ("num_streams", "16"),
     ("pinned_memory", "false"),
@@ -25,6 +30,30 @@ pub struct Settings {
     pub spill_check: Option<Duration>,
     pub stream_count: usize,
     pub statistics: Statistics,
+    /// For the spillable buffers in pinned and pageable memory together.
+    pub host_limit: Option<i64>,
+    pub disk: Option<DiskSettings>,
+}
+
+/// With a disk tier and no limit of its own, the host keeps this share of its memory.
+const HOST_SHARE: Amount = Amount::Percent(80.0);
+
+pub struct DiskSettings {
+    pub directory: PathBuf,
+    pub limit: usize,
+}
+
+impl DiskSettings {
+    pub(super) fn open(self, context: Context) -> Result<FileStore> {
+        FileStore::open(&self.directory, self.limit, context).map_err(|error| match error {
+            Error::Io(cause) => unusable_directory(&cause),
+            error => error,
+        })
+    }
+}
+
+fn unusable_directory(cause: &str) -> Error {
+    Error::InvalidArgument(format!("the option spill_directory cannot be used: {cause}"))
 }
 
 /// Each option's text, and the name by which it was given.
@@ -82,8 +111,32 @@ impl Options {
         self.get(key, "true, on, yes, false, off, no or an integer", units::boolean)
     }
 
-    fn pinned(&self) -> Result<Option<PoolProperties>> {
-        let share = host_memory_per_device()?;
+    /// The text as it was given, since a path has letter case. `None` if there is none.
+    fn text(&self, key: &str) -> Option<&str> {
+        Some(self.0[key].0.trim()).filter(|text| !text.is_empty())
+    }
+
+    fn host_limit(&self, share: usize) -> Result<Option<i64>> {
+        let limit = match self.text("spill_host_limit") {
+            Some(_) => Some(self.size("spill_host_limit", share)?),
+            None => self.text("spill_directory").and_then(|_| HOST_SHARE.of(share)),
+        };
+        Ok(limit.map(|limit| limit as i64))
+    }
+
+    fn disk(&self) -> Result<Option<DiskSettings>> {
+        let directory = self.text("spill_directory").map(PathBuf::from);
+        let capacity = directory.as_deref().map_or(Ok(0), |directory| {
+            file::capacity_of(directory)
+                .map_err(|cause| unusable_directory(&format!("{}: {cause}", directory.display())))
+        })?;
+        // Some file systems report no size.
+        let whole = if capacity == 0 { MAX_BYTES } else { capacity.min(MAX_BYTES) };
+        let limit = self.size("spill_disk_limit", whole)?;
+        Ok(directory.map(|directory| DiskSettings { directory, limit }))
+    }
+
+    fn pinned(&self, share: usize) -> Result<Option<PoolProperties>> {
         let initial_size = self.size("pinned_initial_pool_size", share)?;
         let max_size = match self.size("pinned_max_pool_size", share)? {
             0 => WEIR_UNLIMITED,
@@ -118,12 +171,15 @@ impl Settings {
     pub fn from_options(given: &[(String, String)], device: Device) -> Result<Self> {
         let options = Options::new(given)?;
         let limit = options.size("spill_device_limit", device.total_memory()?)?;
+        let share = host_memory_per_device()?;
         let period = "a duration such as 1ms or 0.5 s, or a word such as off";
         let count =
             |text: &str| text.parse().ok().filter(|count| (1..=MOST_STREAMS).contains(count));
         Ok(Self {
             device_limit: (limit - limit % DEFAULT_ALIGNMENT) as i64,
-            pinned: options.pinned()?,
+            pinned: options.pinned(share)?,
+            host_limit: options.host_limit(share)?,
+            disk: options.disk()?,
             spill_check: options.get("periodic_spill_check", period, units::period)?,
             stream_count: options.get(
                 "num_streams",

@@ -1,19 +1,16 @@
 //! When to spill, and how much.
 
-use super::{BufferResource, MemoryType, Reservation, dying};
+use super::descent::Pace;
+use super::eviction::{ANY, Eviction};
+use super::shelf::State;
+use super::worker::Backoff;
+use super::{BufferResource, MemoryType, dying};
 use crate::driver::nvtx;
 use crate::error::{Error, Result};
-use crate::resource::ResourceRef;
-use crate::resource::adaptor::branches;
-use crate::resource::pool::Pool;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use crate::sync::atomic::{AtomicUsize, Ordering};
 
 /// Freed bytes need not be adjacent, so each retry of an allocation asks for twice as many.
 const MOST_RETRIES: u32 = 8;
-const MOST_CONTESTED_PASSES: u32 = 1000;
-/// Frees tell nobody, so that they stay cheap; a waiting reservation looks again this often.
-const WAITING_STEP: Duration = Duration::from_millis(1);
 
 /// Counts a call that is making room, so that the periodic check does not spill for it too.
 struct Relief<'a>(&'a AtomicUsize);
@@ -31,47 +28,64 @@ impl Drop for Relief<'_> {
     }
 }
 
+pub struct Pass {
+    /// What the spill functions say that they freed.
+    pub by_functions: usize,
+    pub buffers: Eviction,
+}
+
+impl Pass {
+    pub fn freed(&self) -> usize {
+        self.by_functions.saturating_add(self.buffers.freed)
+    }
+}
+
 impl BufferResource {
-    /// One pass. Spillable buffers come after the functions of priority 0 and above.
-    pub fn spill(&self, wanted: usize) -> usize {
+    /// Asks each source for what is left of `wanted`, and no longer than `missing` says that any is
+    /// needed. Spillable buffers come after the functions of priority 0 and above.
+    pub(super) fn pass(
+        &self,
+        wanted: usize,
+        pace: Pace,
+        missing: impl Fn(&State, usize) -> usize,
+    ) -> Pass {
         let _relief = Relief::begin(&self.relieving);
         let _range = (wanted > 0).then(|| nvtx::Range::begin(c"spill", wanted));
-        let mut freed = self.spiller.run(0.., wanted);
-        freed += self.spill_shelf(wanted.saturating_sub(freed));
-        freed.saturating_add(self.spiller.run(..0, wanted.saturating_sub(freed)))
-    }
-
-    fn shortfall(&self, headroom: i64) -> usize {
-        self.balance(MemoryType::Device).shortfall(headroom)
-    }
-
-    fn exceeds_limit(&self, bytes: usize) -> bool {
-        bytes as i64 > self.balance(MemoryType::Device).limit
-    }
-
-    /// Whether the device resource would refuse a block even with nothing live.
-    fn exceeds_capacity(&self, bytes: usize) -> bool {
-        let too_small = |source: &ResourceRef<'_>| {
-            let usage = source.downcast::<Pool>().and_then(|pool| pool.usage().ok());
-            bytes > usage.map_or(usize::MAX, |usage| usage.max_size).min(self.largest_block)
+        let by_functions = self.spiller.run(0.., wanted);
+        let left = |state: &State, freed: usize| {
+            let freed = freed.saturating_add(by_functions);
+            wanted.saturating_sub(freed).min(missing(state, freed))
         };
-        self.resource(MemoryType::Device)
-            .is_ok_and(|device| branches::<Pool>(device).iter().all(too_small))
+        let mut pass = Pass { by_functions, buffers: self.evict(ANY, pace, left) };
+        if !pass.buffers.is_deferred {
+            let left = left(&self.shelf.lock(), pass.buffers.freed);
+            pass.by_functions = by_functions.saturating_add(self.spiller.run(..0, left));
+        }
+        pass
     }
 
-    fn openings(&self) -> u64 {
-        self.shelf.items.lock().openings
+    /// One pass. It waits for its copies, so the bytes that it reports are free in fact.
+    pub fn spill(&self, wanted: usize) -> usize {
+        let pass = self.pass(wanted, Pace::Caller, |_, _| usize::MAX);
+        // After a failed wait the fences still order every later use.
+        let _ = pass.buffers.copies.wait();
+        if pass.freed() < wanted {
+            // The room that another thread is making may be the room that is wanted here.
+            let (mut state, backoff) = (self.shelf.lock(), Backoff::start());
+            let latest = state.errands.latest();
+            while state.errands.vacating_up_to(latest) > 0 {
+                self.shelf.changed.wait_for(&mut state, backoff.pause());
+            }
+        }
+        pass.freed()
+    }
+
+    pub(super) fn shortfall(&self, headroom: i64) -> usize {
+        self.known_balance(MemoryType::Device).shortfall(headroom)
     }
 
     pub fn spill_to_make_headroom(&self, headroom: i64) -> usize {
-        self.spill(self.shortfall(headroom))
-    }
-
-    pub(super) fn check_pressure(&self) {
-        let seen = self.shortfall(0);
-        if seen > 0 && self.relieving.load(Ordering::SeqCst) == 0 {
-            self.spill(seen.min(self.shortfall(0)));
-        }
+        self.spill(self.balance(MemoryType::Device).shortfall(headroom))
     }
 
     #[cold]
@@ -81,74 +95,24 @@ impl BufferResource {
         mut error: Error,
         attempt: &dyn Fn() -> Result<usize>,
     ) -> Result<usize> {
-        if !self.spiller.has_work() || self.exceeds_capacity(bytes) {
+        let largest = || self.tier(MemoryType::Device).map_or(0, |tier| tier.largest_block());
+        if !self.spiller.has_work() || bytes > largest().min(self.largest_block) {
             return Err(error);
         }
+        let openings = || self.shelf.lock().openings;
         for retry in 0..MOST_RETRIES {
-            let openings = self.openings();
+            let before = openings();
             let freed = self.spill(bytes.saturating_mul(1 << retry));
             if self.owner.strong_count() == 0 {
                 return Err(dying());
             }
             match attempt() {
-                Err(again)
-                    if again.is_out_of_memory() && (freed > 0 || self.openings() != openings) =>
-                {
+                Err(again) if again.is_out_of_memory() && (freed > 0 || openings() != before) => {
                     error = again
                 }
                 result => return result,
             }
         }
         Err(error)
-    }
-
-    /// Spills an overbooking. Other threads may take what a pass would have spilled, or give
-    /// buffers back just after it, so a pass that falls short is final only if nothing has moved.
-    fn make_up(&self, mut missing: usize) -> bool {
-        for _ in 0..MOST_CONTESTED_PASSES {
-            let openings = self.openings();
-            missing = missing.saturating_sub(self.spill(missing)).min(self.shortfall(0));
-            if missing == 0 || self.openings() == openings {
-                break;
-            }
-        }
-        missing == 0
-    }
-
-    pub fn reserve_and_spill(&self, bytes: usize, allow_overbooking: bool) -> Result<Reservation> {
-        let relief = Relief::begin(&self.relieving);
-        let (reservation, overbooking) = self.reserve(MemoryType::Device, bytes, true)?;
-        let worth_it = allow_overbooking || !self.exceeds_limit(bytes);
-        let fits = overbooking == 0 || (worth_it && self.make_up(overbooking));
-        if fits || allow_overbooking {
-            return Ok(reservation);
-        }
-        drop((reservation, relief));
-        Err(self.no_room(&[MemoryType::Device], bytes))
-    }
-
-    /// Waits for room, spilling for it meanwhile. At the timeout it is as [`Self::reserve`].
-    pub fn reserve_within(
-        &self,
-        kind: MemoryType,
-        bytes: usize,
-        timeout: Duration,
-        allow_overbooking: bool,
-    ) -> Result<(Reservation, usize)> {
-        let start = Instant::now();
-        loop {
-            let (reservation, missing) = self.reserve(kind, bytes, false)?;
-            if missing == 0 {
-                return Ok((reservation, 0));
-            }
-            let can_help = kind == MemoryType::Device && !self.exceeds_limit(bytes);
-            let freed = if can_help { self.spill(missing) } else { 0 };
-            let Some(left) = timeout.checked_sub(start.elapsed()) else {
-                return self.reserve(kind, bytes, allow_overbooking);
-            };
-            if freed < missing {
-                std::thread::sleep(left.min(WAITING_STEP));
-            }
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Reservations: bytes promised against a limit, and the buffers made from them.
 
-use super::account::Account;
+use super::account::Room;
 use super::copy::carrier;
 use super::{BufferResource, MemoryType, Owner};
 use crate::buffer::Buffer;
@@ -11,12 +11,23 @@ use std::sync::Arc;
 
 /// Bytes of one memory type, set aside. It owns its BufferResource. For one thread at a time.
 pub struct Reservation {
-    account: Arc<Account>,
-    bytes: usize,
+    room: Room,
     owner: Arc<Owner>,
 }
 
+fn too_large(bytes: usize) -> Error {
+    Error::InvalidArgument(format!("reserving {bytes} bytes would exceed 2^63 - 1"))
+}
+
 impl BufferResource {
+    /// Checks a request, brings the limit up to date with the pool's cap, and gives the owner.
+    pub(super) fn prepare_reservation(&self, kind: MemoryType, bytes: usize) -> Result<Arc<Owner>> {
+        i64::try_from(bytes).map_err(|_| too_large(bytes))?;
+        let (tier, owner) = (self.tier(kind)?, self.promote()?);
+        tier.read_cap();
+        Ok(owner)
+    }
+
     /// Also gives the overbooking. If that is refused, the reservation is empty.
     pub fn reserve(
         &self,
@@ -24,15 +35,14 @@ impl BufferResource {
         bytes: usize,
         allow_overbooking: bool,
     ) -> Result<(Reservation, usize)> {
-        let too_large =
-            || Error::InvalidArgument(format!("reserving {bytes} bytes would exceed 2^63 - 1"));
-        let signed = i64::try_from(bytes).map_err(|_| too_large())?;
-        let (account, owner) = (self.tier(kind)?.account.clone(), self.promote()?);
-        let (granted, overbooking) = account.reserve(signed, allow_overbooking);
+        let owner = self.prepare_reservation(kind, bytes)?;
+        let account = self.tier(kind)?.account.clone();
+        let (granted, overbooking) = account.reserve(bytes as i64, allow_overbooking);
         if allow_overbooking && !granted {
-            return Err(too_large());
+            return Err(too_large(bytes));
         }
-        Ok((Reservation { account, bytes: if granted { bytes } else { 0 }, owner }, overbooking))
+        let room = Room { account, bytes: if granted { bytes } else { 0 } };
+        Ok((Reservation { room, owner }, overbooking))
     }
 
     pub fn reserve_first(&self, kinds: &[MemoryType], bytes: usize) -> Result<Reservation> {
@@ -46,7 +56,7 @@ impl BufferResource {
 
     pub(super) fn no_room(&self, kinds: &[MemoryType], bytes: usize) -> Error {
         let describe = |&kind: &MemoryType| {
-            let (name, balance) = (kind.name(), self.balance(kind));
+            let (name, balance) = (kind.name(), self.known_balance(kind));
             let [live, reserved, limit] =
                 [balance.record.live_bytes, balance.reserved, balance.limit]
                     .map(|figure| Bytes(figure.max(0) as usize));
@@ -63,12 +73,16 @@ impl BufferResource {
 }
 
 impl Reservation {
+    pub(super) fn of(room: Room, owner: Arc<Owner>) -> Self {
+        Self { room, owner }
+    }
+
     pub fn size(&self) -> usize {
-        self.bytes
+        self.room.bytes
     }
 
     pub fn kind(&self) -> MemoryType {
-        self.account.kind
+        self.room.account.kind
     }
 
     pub fn whole(&self) -> &BufferResource {
@@ -76,10 +90,10 @@ impl Reservation {
     }
 
     fn check_holds(&self, bytes: usize) -> Result<()> {
-        if bytes > self.bytes {
+        if bytes > self.room.bytes {
             return Err(Error::InvalidArgument(format!(
                 "the reservation holds {} bytes, fewer than {bytes}",
-                self.bytes
+                self.room.bytes
             )));
         }
         Ok(())
@@ -87,25 +101,15 @@ impl Reservation {
 
     pub fn split(&mut self, bytes: usize) -> Result<Self> {
         self.check_holds(bytes)?;
-        self.bytes -= bytes;
-        Ok(Self { account: self.account.clone(), bytes, owner: self.owner.clone() })
-    }
-
-    /// Allocates a block of the reservation's type, and uses up as many of its bytes.
-    pub(super) fn allocate(&mut self, stream: Stream, layout: Layout) -> Result<usize> {
-        self.check_holds(layout.bytes())?;
-        if layout.bytes() == 0 {
-            return Ok(0);
-        }
-        let address = self.owner.tier(self.kind())?.obtain(Some(stream), layout, layout.bytes())?;
-        self.bytes -= layout.bytes();
-        Ok(address)
+        self.room.bytes -= bytes;
+        Ok(Self::of(Room { account: self.room.account.clone(), bytes }, self.owner.clone()))
     }
 
     pub fn make_buffer(&mut self, stream: Stream, layout: Layout) -> Result<Buffer> {
         let resource = self.owner.resource(self.kind())?.promote()?;
         Buffer::served_by(resource, stream, layout, |_, stream, layout| {
-            self.allocate(stream, layout)
+            self.check_holds(layout.bytes())?;
+            self.owner.tier(self.kind())?.obtain_in(&mut self.room, stream, layout)
         })
     }
 
@@ -120,15 +124,9 @@ impl Reservation {
         let next =
             self.make_buffer(buffer.stream(), Layout::new(bytes, buffer.layout().alignment())?)?;
         let moved = buffer.relocate(next, &carrier(self.owner.statistics(), from, self.kind()));
-        if moved.is_err() && self.account.reserve(bytes as i64, true).0 {
-            self.bytes += bytes;
+        if moved.is_err() && self.room.account.reserve(bytes as i64, true).0 {
+            self.room.bytes += bytes;
         }
         moved
-    }
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.account.release(self.bytes);
     }
 }

@@ -1,14 +1,21 @@
 //! Buffers that Weir may move out of device memory while nobody has acquired them.
 
-use super::shelf::{Block, Fence, Items, Motion, outside_capture};
-use super::spill::in_spill_function;
+use super::account::{Room, signed};
+use super::block::{Block, LocationCode, Place};
+use super::callback::patience;
+use super::descent::Pace;
+use super::errands::{Purpose, Step};
+use super::items::{Item, Wish};
+use super::shelf::{Errand, Locked};
+use super::transfer::Route;
+use super::uses::{Uses, in_a_graph, outside_capture};
 use super::{MemoryType, Owner, Tier, dying};
 use crate::buffer::{Active, Buffer};
 use crate::driver::{Stream, life, nvtx};
-use crate::error::{Error, Result, warn};
-use crate::order::{Bound, KeptStream};
-use parking_lot::MutexGuard;
+use crate::error::{Error, Result};
+use crate::order::Bound;
 use std::sync::Arc;
+use std::time::Instant;
 
 /// A buffer whose memory Weir may move. It owns its BufferResource and keeps no stream of the
 /// user's. Any number of threads may use it at once.
@@ -27,20 +34,18 @@ impl Spillable {
         let tier = tier.ok_or_else(|| Error::InvalidArgument(foreign.into()))?;
         let (owner, kind) = (tier.whole.upgrade().ok_or_else(dying)?.promote()?, tier.account.kind);
         if buffer.is_in_a_graph() {
-            return Err(Error::InvalidState("a live graph uses the buffer's address".into()));
+            return Err(in_a_graph());
         }
-        let fences = buffer.enter()?.iter().map(Fence::after).collect::<Result<_>>()?;
-        owner.spiller.expect_spillables(&owner)?;
+        let mut uses =
+            buffer.enter()?.as_ref().map(Uses::of_stream).transpose()?.unwrap_or_default();
+        uses.add(Uses::of_ties(buffer.resource(), buffer.address())?);
+        owner.expect_spillables()?;
         let (layout, size) = (buffer.layout(), buffer.size());
-        let block = Block {
-            kind,
-            address: buffer.take_address(),
-            layout,
-            size,
-            fences,
-            unfenced: Arc::default(),
-        };
-        let id = owner.shelf.items.lock().insert(block);
+        let block = Block { place: Place::Memory(kind, buffer.take_address()), layout, size, uses };
+        let mut state = owner.shelf.lock();
+        let id = state.items.insert(block);
+        owner.announce_opening(&mut state);
+        drop(state);
         Ok(Self { owner, id, size })
     }
 
@@ -49,30 +54,11 @@ impl Spillable {
     }
 
     pub fn kind(&self) -> MemoryType {
-        self.owner.shelf.items.lock().get(self.id).block.kind
+        self.owner.shelf.lock().items.get(self.id).block.kind()
     }
 
-    /// Locks the shelf, and says whether this buffer has come to rest. A callback does not wait for
-    /// a move that may be waiting for it. A restore waits for spills and for spill functions.
-    fn settle(&self) -> (MutexGuard<'_, Items>, bool) {
-        let mut items = self.owner.shelf.items.lock();
-        loop {
-            let may_wait_for_us = match items.get(self.id).motion {
-                Motion::Still => return (items, true),
-                Motion::Spilling => false,
-                Motion::Restoring => in_spill_function() || items.is_this_thread(Motion::Restoring),
-            };
-            if may_wait_for_us || items.is_this_thread(Motion::Spilling) {
-                return (items, false);
-            }
-            self.owner.shelf.moved.wait(&mut items);
-        }
-    }
-
-    fn settled(&self) -> Result<MutexGuard<'_, Items>> {
-        let cause = "a callback cannot wait for a buffer that is being spilled or restored";
-        let (items, still) = self.settle();
-        still.then_some(items).ok_or_else(|| Error::InvalidState(cause.into()))
+    pub fn location(&self) -> LocationCode {
+        self.owner.shelf.lock().items.get(self.id).block.location()
     }
 
     /// A default handle means what it does to a buffer: that of the caller's own context, if that
@@ -85,22 +71,14 @@ impl Spillable {
 
     pub fn acquire(&self, stream: Stream) -> Result<usize> {
         let stream = self.enter(stream)?;
-        let mut items = self.settled()?;
-        let block = &items.get(self.id).block;
-        if block.kind == MemoryType::Device {
-            block.precede(&stream)?;
-            return Ok(items.change(self.id, |item| {
-                item.users += 1;
-                item.block.address
-            }));
+        let (address, state) = self.owner.bring(self.id, Some(&stream))?;
+        let earlier = state.items.get(self.id).block.uses.clone();
+        drop(state);
+        let ordered = earlier.precede(&stream);
+        if ordered.is_err() {
+            self.end_use(&mut self.owner.shelf.lock(), Uses::default());
         }
-        let block = items.begin(self.id, Motion::Restoring);
-        drop(items);
-        let _range = nvtx::Range::begin(c"restore", self.size);
-        let room = self.owner.reserve_and_spill(self.size, false);
-        let restored = room.and_then(|room| self.owner.transfer(&block, room, &stream));
-        self.owner.shelf.finish(self.id, restored.as_ref().ok().cloned(), restored.is_ok().into());
-        restored.map(|block| block.address)
+        ordered.map(|()| address)
     }
 
     pub fn give_back(&self, stream: Stream) -> Result<()> {
@@ -109,65 +87,158 @@ impl Spillable {
         }
         let stream = self.enter(stream)?;
         // Under the lock, so that of two fences on one stream the later is the one kept.
-        let mut items = self.owner.shelf.items.lock();
-        if items.get(self.id).users == 0 {
+        let mut state = self.owner.shelf.lock();
+        if state.items.get(self.id).users == 0 {
             return Err(Error::InvalidState("the spillable buffer is not acquired".into()));
         }
-        let fence = Fence::after(&stream)?;
-        items.change(self.id, |item| {
-            item.block.add(fence);
-            item.users -= 1;
-        });
+        self.end_use(&mut state, Uses::of_stream(&stream)?);
         Ok(())
     }
 
-    fn unused(&self) -> Result<MutexGuard<'_, Items>> {
-        let items = self.settled()?;
-        match items.get(self.id).users {
-            0 => Ok(items),
-            _ => Err(Error::InvalidState("the spillable buffer is acquired".into())),
+    fn end_use(&self, state: &mut Locked<'_>, work: Uses) {
+        state.items.touch(self.id, |item| {
+            item.block.uses.add(work);
+            item.users = item.users.saturating_sub(1);
+        });
+        self.owner.announce_opening(state);
+    }
+
+    fn check_unused(&self, state: &Locked<'_>) -> Result<()> {
+        let is_being_acquired = state
+            .errands
+            .of(self.id)
+            .any(|errand| errand.purpose == Purpose::Deliver && errand.step != Step::Freeing);
+        if is_being_acquired || state.items.get(self.id).users > 0 {
+            return Err(Error::InvalidState("the spillable buffer is acquired".into()));
         }
+        Ok(())
+    }
+
+    /// Locks the shelf with the buffer at rest, held by nobody and wished nowhere.
+    fn unused(&self) -> Result<Locked<'_>> {
+        let mut state = self.owner.shelf.lock();
+        self.owner.shelf.settle(&mut state, self.id)?;
+        self.check_unused(&state)?;
+        state.items.change(self.id, |item| item.wish = None);
+        Ok(state)
     }
 
     pub fn spill(&self) -> Result<()> {
-        let mut items = self.unused()?;
-        if items.get(self.id).block.kind != MemoryType::Device {
-            return Ok(());
+        life::check()?;
+        let mut state = self.unused()?;
+        let item = state.items.get(self.id);
+        let copy = if item.block.device_address().is_none() {
+            let copy = item.last_move.clone();
+            drop(state);
+            Some(copy)
+        } else {
+            let errand = Errand::vacate(&self.owner, &mut state, self.id);
+            drop(state);
+            let _range = nvtx::Range::begin(c"spill", self.size);
+            self.owner.spill_block(errand, Pace::Caller)?
+        };
+        // After a failed wait the fence still orders every later use.
+        let _ = copy.map(|copy| copy.wait());
+        Ok(())
+    }
+
+    /// Queues a move for the BufferResource's thread, in place of any that has not begun.
+    fn wish(&self, wish: Wish) -> Result<()> {
+        self.owner.mover.start(&self.owner)?;
+        let mut state = self.owner.shelf.lock();
+        let queue = |item: &mut Item| (item.wish, item.failure) = (Some(wish), None);
+        match (wish, self.check_unused(&state)) {
+            (Wish::Spill, unused) => unused.map(|()| state.items.change(self.id, queue))?,
+            (Wish::Fetch, Ok(())) => state.items.touch(self.id, queue),
+            (Wish::Fetch, Err(_)) => {}
         }
-        let block = items.begin(self.id, Motion::Spilling);
-        drop(items);
-        let _range = nvtx::Range::begin(c"spill", self.size);
-        self.owner.spill_item(self.id, &block).map(|moved| _ = moved.wait())
+        self.owner.announce(&state);
+        Ok(())
+    }
+
+    pub fn spill_async(&self) -> Result<()> {
+        life::check()?;
+        self.wish(Wish::Spill)
+    }
+
+    pub fn prefetch(&self) -> Result<()> {
+        life::check()?;
+        let tier = self.owner.tier(MemoryType::Device)?;
+        tier.reread_known_cap();
+        if self.kind() != MemoryType::Device && signed(self.size) > tier.account.balance().limit {
+            return Err(self.owner.no_room(&[MemoryType::Device], self.size));
+        }
+        self.wish(Wish::Fetch)
+            .inspect(|()| self.owner.statistics.add("prefetch-bytes", self.size as f64))
+    }
+
+    /// Finishes a queued move, on this thread if it has not begun, and reports how it ended.
+    pub fn wait(&self) -> Result<()> {
+        life::check()?;
+        let mut state = self.owner.shelf.lock();
+        self.owner.shelf.settle(&mut state, self.id)?;
+        let wish = state.items.get(self.id).wish;
+        drop(state);
+        match wish {
+            Some(Wish::Spill) => self.spill()?,
+            Some(Wish::Fetch) => drop(self.owner.bring(self.id, None)?),
+            None => {}
+        }
+        let mut state = self.owner.shelf.lock();
+        self.await_errands(&mut state);
+        let (failure, copy) =
+            state.items.change(self.id, |item| (item.failure.take(), item.last_move.clone()));
+        drop(state);
+        failure.map_or_else(|| copy.wait(), Err)
     }
 
     /// Gives the block, wherever it is, to an ordinary buffer, and is left with none.
     pub fn surrender(&self, stream: Stream) -> Result<Buffer> {
-        let entered = self.enter(stream)?;
-        let block = self.unused()?.begin(self.id, Motion::Restoring);
-        let buffer = block.precede(&entered).and_then(|()| {
-            let resource = self.owner.resource(block.kind)?.promote()?;
-            Buffer::served_by(resource, stream, block.layout, |_, _, _| Ok(block.address))
+        let (entered, owner) = (self.enter(stream)?, &self.owner);
+        // Held like an acquired buffer, it stays where it is while the resource is asked about itself.
+        let mut state = self.unused()?;
+        let errand = Errand::begin(owner, &mut state, self.id, Purpose::Deliver, Step::Copying);
+        state.items.change(self.id, |item| item.users = 1);
+        drop(state);
+        let buffer = self.in_memory(errand).and_then(|(block, address)| {
+            block.uses.precede(&entered)?;
+            let resource = owner.resource(block.kind())?.promote()?;
+            Buffer::served_by(resource, stream, block.layout, |_, _, _| Ok(address))
         });
-        let empty = Block { address: 0, fences: Vec::new(), ..block };
-        self.owner.shelf.finish(self.id, buffer.is_ok().then_some(empty), 0);
+        owner.shelf.lock().items.change(self.id, |item| {
+            item.users = 0;
+            if buffer.is_ok() {
+                item.block.place = Place::NOWHERE;
+            }
+        });
         buffer.map(|buffer| buffer.holding(self.size))
     }
 
-    /// The streams of users who never gave the buffer back are unknown, so all work is waited for.
-    fn free(&self, block: &Block, acquired: bool) -> Result<()> {
-        let (context, resource) = (self.owner.home.context, self.owner.resource(block.kind)?);
-        let ordered = Active::new(self.owner.shelf.frees.stream(), context).and_then(|stream| {
-            if acquired {
-                stream.follow_context(context)?;
-            }
-            block.precede(&stream).or_else(|_| block.wait()).map(|()| stream)
-        });
-        match ordered {
-            Ok(stream) => resource.deallocate(stream.stream(), block.address, block.layout),
-            Err(_) => {
-                resource.deallocate_kept(&KeptStream::unknown(context), block.address, block.layout)
-            }
+    /// The block and its address. One on the disk is read into host memory, whatever its limit.
+    fn in_memory(&self, errand: Errand<'_>) -> Result<(Block, usize)> {
+        if let Place::Memory(_, address) = errand.block.place {
+            return Ok((errand.block.clone(), address));
         }
+        let (owner, kind) = (&self.owner, MemoryType::Host);
+        let room = Room::overbook(&owner.tier(kind)?.account, self.size);
+        let room = room.ok_or_else(|| owner.no_room(&[kind], self.size))?;
+        let stream = owner.route(Route::In)?;
+        let target = owner.allocate_target(&errand.block, room, &stream)?;
+        owner.move_to(&errand, target, &stream, |_| ())?;
+        Ok((errand.change(|item| item.block.clone()), target.address))
+    }
+
+    /// Gives other threads time to finish with the buffer, and says if they have.
+    fn await_errands(&self, state: &mut Locked<'_>) -> bool {
+        let start = Instant::now();
+        while state.errands.of(self.id).next().is_some() {
+            let left = patience().saturating_sub(start.elapsed());
+            if left.is_zero() || state.errands.of(self.id).any(|errand| errand.is_this_thread()) {
+                return false;
+            }
+            self.owner.shelf.changed.wait_for(state, left);
+        }
+        true
     }
 }
 
@@ -176,16 +247,12 @@ impl Drop for Spillable {
         if !life::is_running() {
             return;
         }
-        let (mut items, still) = self.settle();
-        if !still {
-            let heir = Self { owner: self.owner.clone(), ..*self };
-            return items.change(self.id, |item| item.abandoned = Some(heir));
-        }
-        let acquired = items.get(self.id).users > 0;
-        let block = items.remove(self.id).filter(|block| block.address != 0);
-        drop(items);
-        if let Some(Err(error)) = block.map(|block| self.free(&block, acquired)) {
-            warn(format_args!("a spillable buffer's memory could not be freed: {error}"));
+        let mut state = self.owner.shelf.lock();
+        state.items.change(self.id, |item| item.wish = None);
+        if self.await_errands(&mut state) {
+            self.owner.discard(state, self.id);
+        } else {
+            state.items.change(self.id, |item| item.abandoned = Some(self.owner.clone()));
         }
     }
 }

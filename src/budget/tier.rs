@@ -1,6 +1,7 @@
 //! A BufferResource's device, pinned and host resources.
 
-use super::account::Account;
+use super::account::{Account, Room};
+use super::callback::Inside;
 use super::{BufferResource, MemoryType, Statistics, dying};
 use crate::driver::{Stream, life};
 use crate::error::Result;
@@ -33,16 +34,14 @@ pub struct Tier {
 impl Tier {
     /// Allocates, and takes `reserved` bytes out of the account's reservations.
     #[inline]
-    pub(super) fn obtain(
-        &self,
-        stream: Option<Stream>,
-        layout: Layout,
-        reserved: usize,
-    ) -> Result<usize> {
+    fn obtain(&self, stream: Option<Stream>, layout: Layout, reserved: usize) -> Result<usize> {
         let upstream = self.upstream.as_ref();
-        let attempt = || match stream {
-            Some(stream) => upstream.allocate(stream, layout),
-            None => upstream.allocate_sync(layout),
+        let attempt = || {
+            let _inside = Inside::resource();
+            match stream {
+                Some(stream) => upstream.allocate(stream, layout),
+                None => upstream.allocate_sync(layout),
+            }
         };
         let (kind, bytes) = (self.account.kind, layout.bytes());
         let start = self.statistics.is_enabled().then(Instant::now);
@@ -70,6 +69,19 @@ impl Tier {
         Ok(address)
     }
 
+    /// Allocates a block, and uses up as many of the room's bytes.
+    pub(super) fn obtain_in(
+        &self,
+        room: &mut Room,
+        stream: Stream,
+        layout: Layout,
+    ) -> Result<usize> {
+        if layout.bytes() == 0 {
+            return Ok(0);
+        }
+        self.obtain(Some(stream), layout, layout.bytes()).inspect(|_| room.bytes -= layout.bytes())
+    }
+
     #[inline]
     fn give_back(
         &self,
@@ -80,6 +92,7 @@ impl Tier {
         if !life::is_running() {
             return Ok(());
         }
+        let _inside = Inside::resource();
         match self.account.kind {
             MemoryType::Host => free(),
             _ => self.account.credit(address, layout.bytes(), free),

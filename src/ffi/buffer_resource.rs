@@ -3,7 +3,7 @@
 use super::buffer::object;
 use super::convert::{RawRef, answer, answer_pointer, borrow, create, fill, slice, string};
 use crate::budget::{
-    self, BufferResource, MemoryType, MemoryTypeCode, Owner, Settings, Statistics,
+    self, Balance, BufferResource, MemoryType, MemoryTypeCode, Owner, Settings, Statistics,
 };
 use crate::driver::{Device, Stream};
 use crate::error::{Result, Status, guard};
@@ -29,9 +29,9 @@ fn give(out: *mut *mut BufferResource, make: impl FnOnce() -> Result<Arc<Owner>>
 /// device-accessible.
 ///
 /// `pinned` describes its pinned pool; NULL disables pinned memory, and asking for it where it is
-/// not supported is `WEIR_ERROR_UNSUPPORTED`. A thread checks the device limit every
-/// `spill_check_ns` nanoseconds, unless that is negative. `stream_count` is from 1 to 4096.
-/// `statistics` is shared; NULL gives disabled statistics of its own.
+/// not supported is `WEIR_ERROR_UNSUPPORTED`. While the device limit is exceeded a thread spills,
+/// at most every `spill_check_ns` nanoseconds, unless that is negative. `stream_count` is from 1 to
+/// 4096. `statistics` is shared; NULL gives disabled statistics of its own.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_buffer_resource_create(
     device: RawRef,
@@ -49,6 +49,8 @@ pub unsafe extern "C" fn weir_buffer_resource_create(
             stream_count,
             statistics: borrow(statistics, "statistics")
                 .map_or_else(|_| Statistics::new(false), Clone::clone),
+            host_limit: None,
+            disk: None,
         };
         BufferResource::create(device.get()?, settings)
     })
@@ -60,6 +62,11 @@ pub unsafe extern "C" fn weir_buffer_resource_create(
 /// `WEIR_ERROR_INVALID_ARGUMENT`, and the message names it. The keys and their defaults:
 /// `spill_device_limit` 80%, `periodic_spill_check` 1ms, `num_streams` 16, `pinned_memory` false,
 /// `pinned_initial_pool_size` 0%, `pinned_max_pool_size` 80%, `statistics` false.
+///
+/// `spill_host_limit` is the host's limit, against which a spill also counts pinned memory. By
+/// default there is none, or 80% with a `spill_directory`. Beyond it, spillable buffers go to an
+/// unnamed file in that directory, up to `spill_disk_limit` (100% of its file system). A directory
+/// in which no file can be made is `WEIR_ERROR_INVALID_ARGUMENT`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_buffer_resource_from_options(
     device: RawRef,
@@ -126,7 +133,7 @@ pub unsafe extern "C" fn weir_buffer_resource_clone(
 }
 
 /// Ends one ownership. Buffers, reservations and owning handles to its resources are owners too.
-/// The last destroys it, and can block: it waits for running spill functions and for its thread,
+/// The last destroys it, and can block: it waits for running spill functions and for its threads,
 /// and then releases its pools. Inside a spill function that is left until the function returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_buffer_resource_release(br: *mut BufferResource) {
@@ -207,6 +214,7 @@ pub unsafe extern "C" fn weir_buffer_resource_get_stream(
 }
 
 /// Sets the limit that reservations of one type are held to. It may be negative; `INT64_MAX` is none.
+/// The maximum size of the pool behind the type, if that is lower, binds instead.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_buffer_resource_set_limit(
     br: *const BufferResource,
@@ -221,6 +229,7 @@ pub unsafe extern "C" fn weir_buffer_resource_set_limit(
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MemoryBalance {
     pub struct_size: usize,
+    /// The lower of the limit that was set and the maximum size of the pool behind the type.
     pub limit: i64,
     pub live: i64,
     pub reserved: i64,
@@ -228,6 +237,23 @@ pub struct MemoryBalance {
     pub available: i64,
     /// `available - reserved`.
     pub available_for_reservation: i64,
+    /// No longer live, but still being read by the copy of a spillable buffer that has left.
+    /// A call that makes room waits for these.
+    pub in_flight: i64,
+}
+
+impl MemoryBalance {
+    fn of(balance: Balance, in_flight: usize) -> Self {
+        Self {
+            struct_size: 0,
+            limit: balance.limit,
+            live: balance.record.live_bytes,
+            reserved: balance.reserved,
+            available: balance.available(),
+            available_for_reservation: balance.reservable(),
+            in_flight: in_flight as i64,
+        }
+    }
 }
 
 /// For disabled pinned memory every figure is 0.
@@ -238,14 +264,17 @@ pub unsafe extern "C" fn weir_buffer_resource_get_balance(
     out: *mut MemoryBalance,
 ) -> Status {
     fill(out, || {
-        let balance = object(br, "br")?.balance(MemoryType::from_code(memory_type)?);
-        Ok(MemoryBalance {
-            struct_size: 0,
-            limit: balance.limit,
-            live: balance.record.live_bytes,
-            reserved: balance.reserved,
-            available: balance.available(),
-            available_for_reservation: balance.reservable(),
-        })
+        let (br, kind) = (object(br, "br")?, MemoryType::from_code(memory_type)?);
+        Ok(MemoryBalance::of(br.balance(kind), br.in_flight(kind)))
     })
+}
+
+/// The disk tier's limit, and as `live` the disk space in use: each buffer's size, rounded up to
+/// 4 KiB. Without a `spill_directory` every figure is 0. It never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_buffer_resource_get_disk_balance(
+    br: *const BufferResource,
+    out: *mut MemoryBalance,
+) -> Status {
+    fill(out, || Ok(MemoryBalance::of(object(br, "br")?.disk_balance(), 0)))
 }

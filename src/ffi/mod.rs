@@ -27,7 +27,8 @@ mod statistics;
 mod text;
 
 pub use crate::budget::{
-    BufferResource, MemoryRecord, MemoryTypeCode, Reservation, Spillable, Statistic, Statistics,
+    BufferResource, LocationCode, MemoryRecord, MemoryTypeCode, Reservation, Spillable, Statistic,
+    Statistics, WEIR_LOCATION_DEVICE, WEIR_LOCATION_DISK, WEIR_LOCATION_HOST, WEIR_LOCATION_PINNED,
     WEIR_MEMORY_DEVICE, WEIR_MEMORY_HOST, WEIR_MEMORY_PINNED_HOST,
 };
 pub use crate::buffer::{Buffer, Scratch};

@@ -26,8 +26,8 @@ fn with_overbooking(
 }
 
 /// Reserves memory, without spilling. `out_overbooking`, which may be NULL, gets the bytes by which
-/// live and reserved memory with this would exceed the limit. If there are any and
-/// `allow_overbooking` is false, the call succeeds with a reservation of size 0.
+/// live and reserved memory with this would exceed the limit, or the cap of the pool behind it. If
+/// there are any and `allow_overbooking` is false, the call succeeds with a reservation of size 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_buffer_resource_reserve(
     br: *const BufferResource,
@@ -43,7 +43,8 @@ pub unsafe extern "C" fn weir_buffer_resource_reserve(
 }
 
 /// As `weir_buffer_resource_reserve`, but first blocks for up to `timeout_ns` nanoseconds until the
-/// bytes fit. While it waits for device memory it spills to make room.
+/// bytes fit. While it waits for device memory it spills to make room. Such calls are served in the
+/// order of their arrival, except that one for more than the limit holds up nobody.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_buffer_resource_reserve_waiting(
     br: *const BufferResource,

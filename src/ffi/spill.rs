@@ -5,7 +5,7 @@ use super::buffer_resource::held;
 use super::convert::{
     Destructor, UserData, answer, answer_address, borrow, create, destroy, null_argument,
 };
-use crate::budget::{BufferResource, MemoryTypeCode, Spillable};
+use crate::budget::{BufferResource, LocationCode, MemoryTypeCode, Spillable};
 use crate::buffer::Buffer;
 use crate::driver::{Stream, life};
 use crate::error::{Status, WEIR_OK, guard};
@@ -88,7 +88,10 @@ pub unsafe extern "C" fn weir_buffer_resource_spill_to_make_headroom(
 /// and its address and stream are no longer valid or needed.
 ///
 /// Under pressure the least recently given back move to pinned memory or, if that is disabled or
-/// full, to host memory. No call on a spillable buffer takes a capturing stream.
+/// full, to host memory, and from there to the disk tier if there is one. No call on a spillable
+/// buffer takes a capturing stream, and a buffer that a live graph uses is
+/// `WEIR_ERROR_INVALID_STATE`. Work on the streams declared with `weir_record_stream` is followed
+/// too; they must live until the buffer has first been spilled, or is destroyed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_spillable_create(
     buffer: *mut Buffer,
@@ -102,7 +105,8 @@ pub unsafe extern "C" fn weir_spillable_create(
 ///
 /// A spilled buffer is brought back in stream order. To make room under the device limit the call
 /// spills others, and blocks as a spill does; if that is too little, it is
-/// `WEIR_ERROR_OUT_OF_MEMORY`. It also blocks for a buffer in pageable memory.
+/// `WEIR_ERROR_OUT_OF_MEMORY`. Callers get room in the order of their arrival. It also blocks for a
+/// buffer in pageable memory or on the disk. A failed read is `WEIR_ERROR_IO`, and may be retried.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_spillable_acquire(
     spillable: *const Spillable,
@@ -125,10 +129,39 @@ pub unsafe extern "C" fn weir_spillable_give_back(
 }
 
 /// Moves the buffer out of device memory now, and blocks until it is copied.
-/// `WEIR_ERROR_INVALID_STATE` if it is acquired.
+/// `WEIR_ERROR_INVALID_STATE` if it is acquired, `WEIR_ERROR_OUT_OF_MEMORY` if no tier has room, and
+/// `WEIR_ERROR_IO` if the disk is full or fails. The buffer is then whole where it was.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_spillable_spill(spillable: *const Spillable) -> Status {
     guard(|| object(spillable, "spillable")?.spill())
+}
+
+/// As `weir_spillable_spill`, but it never blocks: a thread of the BufferResource's moves the
+/// buffer once the work of all who gave it back is over. An acquisition or a prefetch that comes
+/// first cancels the move. `weir_spillable_wait` reports a failure.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_spillable_spill_async(spillable: *const Spillable) -> Status {
+    guard(|| object(spillable, "spillable")?.spill_async())
+}
+
+/// Has the buffer brought to device memory on a stream of Weir's, beside other work, so that a
+/// later acquisition finds it there. It never blocks, and does nothing to an acquired buffer.
+///
+/// Prefetches start in order, as room appears under the device limit. They spill other buffers for
+/// it, but no prefetched one that has not been acquired yet, and they call no spill function. A
+/// buffer larger than the limit is `WEIR_ERROR_OUT_OF_MEMORY`. After any later failure the buffer
+/// stays where it was, and `weir_spillable_wait` reports it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_spillable_prefetch(spillable: *const Spillable) -> Status {
+    guard(|| object(spillable, "spillable")?.prefetch())
+}
+
+/// Blocks until the buffer's latest prefetch or asynchronous spill has been copied, and gives that
+/// move's error, once. A move that has not begun is made now, as by an acquisition or
+/// `weir_spillable_spill`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_spillable_wait(spillable: *const Spillable) -> Status {
+    guard(|| object(spillable, "spillable")?.wait())
 }
 
 /// 0 for NULL.
@@ -137,7 +170,16 @@ pub unsafe extern "C" fn weir_spillable_size(spillable: *const Spillable) -> usi
     borrow(spillable, "spillable").map_or(0, Spillable::size)
 }
 
-/// Where the buffer is at this moment.
+/// Where the buffer is at this moment, or is going if its copy has been queued. It never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_spillable_get_location(
+    spillable: *const Spillable,
+    out: *mut LocationCode,
+) -> Status {
+    answer(out, || Ok(object(spillable, "spillable")?.location()))
+}
+
+/// As `weir_spillable_get_location`, but a buffer on the disk has the host's type.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_spillable_get_memory_type(
     spillable: *const Spillable,
@@ -147,7 +189,8 @@ pub unsafe extern "C" fn weir_spillable_get_memory_type(
 }
 
 /// Makes it an ordinary buffer on `stream` again, in whichever memory it is. On success the
-/// spillable is consumed. `WEIR_ERROR_INVALID_STATE` if it is acquired.
+/// spillable is consumed. `WEIR_ERROR_INVALID_STATE` if it is acquired. One on the disk is first
+/// read into host memory, which blocks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_spillable_into_buffer(
     spillable: *mut Spillable,
@@ -160,7 +203,8 @@ pub unsafe extern "C" fn weir_spillable_into_buffer(
 }
 
 /// Frees the buffer after the work of all who gave it back, blocking where `weir_deallocate` does.
-/// If it is still acquired, the free follows all work on the device.
+/// If it is still acquired, the free follows all work on the device. It waits up to a second for
+/// another thread's move of the buffer, and after that leaves the free to the end of the move.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_spillable_destroy(spillable: *mut Spillable) {
     destroy(spillable);

@@ -14,7 +14,9 @@ const TIER: &str = "one of a BufferResource's resources";
 ///
 /// Weir adds `alloc-TYPE-bytes` and `-time`, and `copy-TYPE-to-TYPE-bytes`, `-time` and
 /// `-stream-delay`, where TYPE is `device`, `pinned_host` or `host`. A copy's times are taken in
-/// stream order, and appear once its stream has passed it.
+/// stream order, and appear once its stream has passed it. A copy to or from a file has `disk` as
+/// a TYPE, and no delay. Spilling adds `room-wait-time`, `spill-failures`, `prefetch-bytes` and
+/// `prefetch-failures`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_statistics_create(
     enabled: bool,

@@ -1,5 +1,6 @@
 include_directories(../kit/include)
 
-foreach(name lifetime options reservations spill_functions spillable statistics threads)
+foreach(name background callbacks disk driver_failures file_failures lifetime options reservations
+    soak spill_functions spillable statistics threads ties waiters)
   weir_add_test(budget_${name} driver ${name}.c)
 endforeach()

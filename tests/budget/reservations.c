@@ -73,6 +73,41 @@ static void a_reservation_is_split_shrunk_and_used_up(void) {
   finish(br);
 }
 
+static void no_reservation_exceeds_the_pools_cap_unless_it_is_overbooked(weir_memory_type type) {
+  const weir_memory_type choices[] = {type, HOST};
+  weir_buffer_resource* br = make_budget(INT64_MAX, WITH_PINNED);
+  weir_reservation *room = NULL, *other = NULL;
+  weir_buffer* buffer = NULL;
+  weir_memory_type chosen;
+  size_t over = 0;
+  CHECK_OK(weir_pool_set_max_size(ref_of(br, type), 4 * MIB));
+  CHECK_OK(weir_buffer_resource_reserve_first(br, choices, 2, 4 * MIB + 1, &room));
+  CHECK_OK(weir_reservation_get_memory_type(room, &chosen));
+  CHECK(chosen == HOST && balance_of(br, type).available == 4 * MIB);
+  weir_reservation_destroy(room);
+  CHECK_OK(weir_buffer_resource_reserve(br, type, 4 * MIB, false, &room, NULL));
+  CHECK_OK(weir_reservation_make_buffer(room, NULL, 4 * MIB, 0, &buffer));
+  for (int overbook = 0; overbook < 2; ++overbook) {
+    CHECK_OK(weir_buffer_resource_reserve_waiting(br, type, 10, 0, overbook, &other, &over));
+    CHECK(over == 10 && weir_reservation_size(other) == (overbook ? 10u : 0u));
+    weir_reservation_destroy(other);
+  }
+  if (type == DEVICE) CHECK_NO_MEMORY(weir_buffer_resource_reserve_and_spill(br, 1, false, &other));
+  CHECK_OK(weir_pool_set_max_size(ref_of(br, type), WEIR_UNLIMITED));
+  CHECK_OK(weir_buffer_resource_reserve_first(br, &type, 1, 64 * MIB, &other));
+  weir_reservation_destroy(other);
+  weir_reservation_destroy(room);
+  weir_buffer_destroy(buffer);
+  finish(br);
+}
+
+static void all_that_a_cap_between_two_pages_leaves_available_can_be_used(void) {
+  weir_buffer_resource* br = make_budget_over(5 * MIB, 0);
+  weir_buffer_destroy(make_buffer(DEVICE_REF(br), NULL, balance_of(br, DEVICE).available));
+  CHECK(balance_of(br, DEVICE).available >= (int64_t)(4 * MIB));
+  finish(br);
+}
+
 static void a_buffer_moves_between_every_two_types(void) {
   const weir_memory_type tour[] = {PINNED, HOST, DEVICE, HOST, PINNED, DEVICE, DEVICE};
   const weir_stream stream = kit_stream_create();
@@ -118,6 +153,9 @@ int main(void) {
   RUN(the_first_type_that_fits_is_reserved());
   RUN(enormous_sizes_and_limits_do_not_wrap());
   RUN(a_reservation_is_split_shrunk_and_used_up());
+  RUN(no_reservation_exceeds_the_pools_cap_unless_it_is_overbooked(DEVICE));
+  RUN(no_reservation_exceeds_the_pools_cap_unless_it_is_overbooked(PINNED));
+  RUN(all_that_a_cap_between_two_pages_leaves_available_can_be_used());
   RUN(a_buffer_moves_between_every_two_types());
   RUN(the_pools_streams_are_given_in_turn());
   return 0;

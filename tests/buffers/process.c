@@ -26,6 +26,9 @@ static void freeing_does_nothing_and_using_is_an_error(void) {
   CHECK_BAD_STATE(weir_buffer_create(DEVICE_REF(br), NULL, MIB, 0, &none));
   CHECK_BAD_STATE(weir_buffer_fill(buffer, "a", 1));
   CHECK_BAD_STATE(weir_spillable_acquire(spillable, NULL, &data));
+  CHECK_BAD_STATE(weir_spillable_prefetch(spillable));
+  CHECK_BAD_STATE(weir_spillable_spill_async(spillable));
+  CHECK_BAD_STATE(weir_spillable_wait(spillable));
   CHECK_OK(weir_spillable_give_back(spillable, NULL));
   CHECK_OK(weir_buffer_resource_remove_spill_function(br, function));
   CHECK_OK(weir_buffer_destroy_on(buffer, NULL));
@@ -49,6 +52,7 @@ int main(void) {
   br = make_budget(0, WITH_PINNED | WITH_THREAD);
   buffer = make_buffer(DEVICE_REF(br), NULL, MIB);
   spillable = make_spillable(br, NULL, 1, 0);
+  CHECK_OK(weir_spillable_spill_async(spillable));
   reservation = reserve(br, DEVICE, MIB);
   CHECK_OK(weir_scratch_create(DEVICE_REF(br), &scratch));
   CHECK_OK(weir_scratch_reserve(scratch, NULL, MIB, &data));

@@ -103,6 +103,27 @@ void a_spillable_stays_while_it_is_acquired() {
   CHECK_EQUAL(std::move(data).into_buffer(stream).size(), KIB);
 }
 
+void a_spillable_goes_to_the_disk_and_is_prefetched_back() {
+  const auto br = weir::buffer_resource::from_options(
+      weir::device_pool(),
+      {{"spill_host_limit", "0"}, {"spill_directory", "."}, {"spill_disk_limit", "4KiB"}});
+  const weir::stream_ref stream = br.next_stream();
+  const weir::spillable data(weir::buffer<std::uint32_t>(stream, br.device_mr(), KIB));
+  const weir::spillable more(weir::buffer<char>(stream, br.device_mr(), 1));
+  kit_fill(stream, data.acquire(stream).data(), 4 * KIB, 3, 5);
+  data.spill_async();
+  data.wait();
+  CHECK(data.location() == weir::location::disk && data.memory_type() == memory_type::host);
+  CHECK(br.disk_balance().live == 4 * KIB && br.disk_balance().available == 0);
+  more.spill_async();
+  CHECK_THROWS(weir::out_of_memory, "disk", more.wait());
+  data.prefetch();
+  data.wait();
+  CHECK(data.location() == weir::location::device);
+  kit_check(stream, data.acquire(stream).data(), 4 * KIB, 3, 0);
+  CHECK_EQUAL(kit_wrong_words(), 0);
+}
+
 void a_scope_is_recorded_however_it_ends() {
   const auto br = with_pinned_memory();
   const weir::statistics figures = br.statistics();
@@ -129,5 +150,6 @@ int main() {
   RUN(reservations_pay_for_buffers_and_moves());
   RUN(a_spill_function_that_throws_frees_nothing());
   RUN(a_spillable_stays_while_it_is_acquired());
+  RUN(a_spillable_goes_to_the_disk_and_is_prefetched_back());
   RUN(a_scope_is_recorded_however_it_ends());
 }

@@ -70,6 +70,7 @@ PREPARATIONS = {
     "weir_memory_scope_pop": "weir_memory_scope_push",
     "weir_statistics_get": "weir_statistics_add",
     "weir_spillable_acquire": "weir_spillable_spill",
+    "weir_spillable_prefetch": "weir_spillable_spill",
     "weir_spillable_give_back": "weir_spillable_acquire",
     "weir_buffer_resource_spill": "weir_spillable_size",
     "weir_pool_trim": "weir_deallocate",

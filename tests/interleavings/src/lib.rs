@@ -5,6 +5,10 @@
 // For the C code that the driver module calls.
 use weir as _;
 
+#[path = "../../../src/budget/mod.rs"]
+pub mod budget;
+#[path = "../../../src/buffer/mod.rs"]
+pub mod buffer;
 #[path = "../../../src/driver/mod.rs"]
 pub mod driver;
 #[path = "../../../src/error.rs"]
@@ -17,4 +21,6 @@ pub mod order;
 pub mod resource;
 #[path = "../../../src/size.rs"]
 pub mod size;
+#[path = "../../../src/store/mod.rs"]
+mod store;
 mod sync;

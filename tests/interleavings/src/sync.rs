@@ -62,3 +62,49 @@ unsafe impl lock_api::RawMutexTimed for Scheduled {
 pub fn this_thread() -> u64 {
     usize::from(shuttle::thread::current().id()) as u64 + 1
 }
+
+pub use shuttle::{thread::JoinHandle, thread_local};
+
+/// A waiter that is never notified yields for ever, so a lost wake-up shows as a deadlock does.
+/// A timeout passes at once, unless it is too long to be meant as one.
+#[derive(Default)]
+pub struct Condvar(std::sync::atomic::AtomicU64);
+
+impl Condvar {
+    pub fn notify_all(&self) -> usize {
+        self.0.fetch_add(1, SeqCst);
+        0
+    }
+
+    pub fn wait<T>(&self, guard: &mut MutexGuard<'_, T>) {
+        let seen = self.0.load(SeqCst);
+        MutexGuard::unlocked(guard, || {
+            while self.0.load(SeqCst) == seen {
+                shuttle::thread::yield_now();
+            }
+        });
+    }
+
+    pub fn wait_for<T>(&self, guard: &mut MutexGuard<'_, T>, _: Duration) {
+        MutexGuard::unlocked(guard, shuttle::thread::yield_now);
+    }
+
+    pub fn wait_while<T>(&self, guard: &mut MutexGuard<'_, T>, holds: impl Fn(&mut T) -> bool) {
+        while holds(guard) {
+            self.wait(guard);
+        }
+    }
+
+    pub fn wait_while_for<T>(
+        &self,
+        guard: &mut MutexGuard<'_, T>,
+        holds: impl Fn(&mut T) -> bool,
+        timeout: Duration,
+    ) {
+        if timeout == Duration::MAX {
+            self.wait_while(guard, holds);
+        } else if holds(guard) {
+            self.wait_for(guard, timeout);
+        }
+    }
+}
