@@ -53,7 +53,8 @@ int main(int count, char** arguments) try {
   Word wrong = 0;
   cudaStreamSynchronize(stream.get());
   cudaMemcpyFromSymbol(&wrong, wrong_words, sizeof wrong);
-  if (const cudaError_t error = cudaGetLastError()) throw std::runtime_error(cudaGetErrorString(error));
+  if (const cudaError_t error = cudaGetLastError())
+    throw std::runtime_error(cudaGetErrorString(error));
   std::printf("%s\n%zu MiB verified with %llu wrong words; %lld MiB are on the disk\n",
               br.statistics().report({br.device_mr(), br.pinned_mr()}).c_str(),
               kParts * kWords * sizeof(Word) >> 20, wrong,

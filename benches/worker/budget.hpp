@@ -10,6 +10,8 @@
 #include "driver.hpp"
 
 namespace bench {
+// The kit keeps its kernels apart for each source file, so whatever uses them must be apart too.
+namespace {
 
 using Words = weir::spillable<std::uint32_t>;
 
@@ -69,4 +71,5 @@ inline void require_right_words() {
   if (kit_wrong_words() != 0) throw std::runtime_error("a buffer came back with wrong words");
 }
 
+}  // namespace
 }  // namespace bench

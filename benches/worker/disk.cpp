@@ -74,12 +74,6 @@ Figures measure_disk(const Request& request) {
   const std::size_t hosted = request.number("hosted") != 0 ? each : 0;
   const std::string& directory = request.values.at("directory");
   const OwnedStream stream;
-  const auto br = weir::buffer_resource::from_options(
-      weir::device_pool(), {{"spill_directory", directory},
-                            {"spill_host_limit", std::to_string(hosted)},
-                            {"pinned_memory", "on"},
-                            {"pinned_initial_pool_size", std::to_string(hosted)}});
-  Table table(br, stream, (total + hosted) / each, each);
 
   std::map<std::string, std::vector<double>> rates;
   const auto time = [&](const std::string& name, const auto& work) {
@@ -94,6 +88,13 @@ Figures measure_disk(const Request& request) {
       time("write" + std::to_string(threads), [&] { plain.sweep(pwrite, threads); });
       time("read" + std::to_string(threads), [&] { plain.sweep(pread, threads); });
     }
+    // Its file is new in each round, as the plain one is.
+    const auto br = weir::buffer_resource::from_options(
+        weir::device_pool(), {{"spill_directory", directory},
+                              {"spill_host_limit", std::to_string(hosted)},
+                              {"pinned_memory", "on"},
+                              {"pinned_initial_pool_size", std::to_string(hosted)}});
+    Table table(br, stream, (total + hosted) / each, each);
     const double cached_before = page_cache_bytes();
     time("spill", [&] { br.spill(total + hosted); });
     if (static_cast<std::size_t>(br.disk_balance().live) != total) {

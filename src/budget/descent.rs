@@ -1,12 +1,14 @@
 //! Where a buffer goes when it leaves the device: pinned memory, host memory, or the disk.
 
 use super::account::{Room, signed};
+use super::block::Block;
 use super::items::{Queue, Wish};
 use super::shelf::Errand;
-use super::transfer::Route;
+use super::transfer::{Route, Target};
 use super::uses::{Uses, out_of_reach};
 use super::worker::Backoff;
 use super::{Balance, BufferResource, MemoryType};
+use crate::buffer::Active;
 use crate::error::{Error, Result};
 use crate::order::Progress;
 use crate::size::Bytes;
@@ -37,20 +39,10 @@ pub type Attempt<T> = Result<Option<T>>;
 impl BufferResource {
     /// Moves a claimed buffer off the device, and gives the copy, which may still be running.
     pub(super) fn spill_block(&self, mut errand: Errand<'_>, pace: Pace) -> Attempt<Uses> {
-        let spilled = self.descend(&mut errand, pace);
-        if spilled.is_err() {
+        self.descend(&mut errand, pace).inspect_err(|error| {
             self.statistics.add("spill-failures", 1.0);
-        }
-        errand.change(|item| match &spilled {
-            Ok(None) => {}
-            Ok(Some(_)) => _ = item.forget(Wish::Spill),
-            Err(error) => {
-                if item.forget(Wish::Spill) {
-                    item.failure = Some(error.clone());
-                }
-            }
-        });
-        spilled
+            errand.change(|item| item.fail(Wish::Spill, error));
+        })
     }
 
     fn descend(&self, errand: &mut Errand<'_>, pace: Pace) -> Attempt<Uses> {
@@ -62,9 +54,12 @@ impl BufferResource {
         let largest = self.host_balances().map(|balance| balance.limit).into_iter().max();
         let mut demoted = 0;
         loop {
-            match self.move_to_host(errand, progress, pace) {
+            match self.host_target(&errand.block, progress, pace) {
+                Ok(Some((target, stream))) => {
+                    return self.move_to(errand, target, &stream, |_| ()).map(Some);
+                }
                 Err(error) if error.is_out_of_memory() && self.store.is_some() => {}
-                moved => return moved,
+                failed => return failed.map(|_| None),
             }
             // Other threads may take the room that this one makes, so it tries only so far.
             if demoted >= size || Some(signed(size)) > largest {
@@ -79,18 +74,22 @@ impl BufferResource {
         self.move_to_disk(errand).map(|()| Some(Uses::default()))
     }
 
-    fn move_to_host(&self, errand: &Errand<'_>, progress: Progress, pace: Pace) -> Attempt<Uses> {
+    /// Pinned or else host memory, and the stream on which to copy into it.
+    fn host_target(
+        &self,
+        block: &Block,
+        progress: Progress,
+        pace: Pace,
+    ) -> Attempt<(Target, Active)> {
         let attempt = |kind| {
-            let Some(room) = self.host_room(kind, errand.block.size, pace)? else {
+            let Some(room) = self.host_room(kind, block.size, pace)? else {
                 return Ok(None);
             };
             let is_behind = kind == MemoryType::PinnedHost && progress != Progress::Complete;
             let stream = self.route(if is_behind { Route::Behind } else { Route::Out })?;
-            Ok(Some((self.allocate_target(&errand.block, room, &stream)?, stream)))
+            Ok(Some((self.allocate_target(block, room, &stream)?, stream)))
         };
-        let found: Attempt<_> =
-            attempt(MemoryType::PinnedHost).or_else(|_| attempt(MemoryType::Host));
-        found?.map(|(target, stream)| self.move_to(errand, target, &stream, |_| ())).transpose()
+        attempt(MemoryType::PinnedHost).or_else(|_: Error| attempt(MemoryType::Host))
     }
 
     fn host_balances(&self) -> [Balance; 2] {

@@ -69,6 +69,13 @@ impl Item {
             || matches!(self.queue(), Some(Queue::Leaving | Queue::Wanted))
     }
 
+    /// Ends a wish of this kind, if there is one, in an error.
+    pub fn fail(&mut self, wish: Wish, error: &Error) {
+        if self.forget(wish) {
+            self.failure = Some(error.clone());
+        }
+    }
+
     /// Drops a wish of this kind, and says if there was one.
     pub fn forget(&mut self, wish: Wish) -> bool {
         self.wish.take_if(|held| *held == wish).is_some()

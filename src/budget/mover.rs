@@ -52,11 +52,7 @@ impl BufferResource {
             reached.and(room).and_then(|room| self.restore(&errand, room, None, |_| ()))
         {
             self.statistics.add("prefetch-failures", 1.0);
-            errand.change(|item| {
-                if item.forget(Wish::Fetch) {
-                    item.failure = Some(error);
-                }
-            });
+            errand.change(|item| item.fail(Wish::Fetch, &error));
         }
         true
     }

@@ -125,7 +125,10 @@ impl Spillable {
 
     pub fn spill(&self) -> Result<()> {
         life::check()?;
-        let mut state = self.unused()?;
+        self.spill_now(self.unused()?)
+    }
+
+    fn spill_now(&self, mut state: Locked<'_>) -> Result<()> {
         let item = state.items.get(self.id);
         let copy = if item.block.device_address().is_none() {
             let copy = item.last_move.clone();
@@ -177,25 +180,31 @@ impl Spillable {
         life::check()?;
         let mut state = self.owner.shelf.lock();
         self.owner.shelf.settle(&mut state, self.id)?;
-        let wish = state.items.get(self.id).wish;
-        drop(state);
-        match wish {
-            Some(Wish::Spill) => self.spill()?,
-            Some(Wish::Fetch) => drop(self.owner.bring(self.id, None)?),
-            None => {}
-        }
+        let item = state.items.get(self.id);
+        let (wish, is_on_device) = (item.wish, item.block.device_address().is_some());
+        let made = match (wish, is_on_device) {
+            (Some(Wish::Spill), true) => Some(self.spill_now(state)),
+            (Some(Wish::Fetch), false) => {
+                drop(state);
+                Some(self.owner.bring(self.id, None).map(drop))
+            }
+            _ => {
+                drop(state);
+                None
+            }
+        };
         let mut state = self.owner.shelf.lock();
         self.await_errands(&mut state);
         let (failure, copy) =
             state.items.change(self.id, |item| (item.failure.take(), item.last_move.clone()));
         drop(state);
-        failure.map_or_else(|| copy.wait(), Err)
+        made.unwrap_or_else(|| failure.map_or(Ok(()), Err)).and_then(|()| copy.wait())
     }
 
     /// Gives the block, wherever it is, to an ordinary buffer, and is left with none.
     pub fn surrender(&self, stream: Stream) -> Result<Buffer> {
         let (entered, owner) = (self.enter(stream)?, &self.owner);
-        // Held like an acquired buffer, it stays where it is while the resource is asked about itself.
+        // It counts as acquired, so that it stays in place while the resource is called.
         let mut state = self.unused()?;
         let errand = Errand::begin(owner, &mut state, self.id, Purpose::Deliver, Step::Copying);
         state.items.change(self.id, |item| item.users = 1);

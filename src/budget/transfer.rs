@@ -4,7 +4,7 @@ use super::account::Room;
 use super::block::{Block, Place};
 use super::copy::{carrier, count_file_copy};
 use super::errands::{Purpose, Step};
-use super::items::Item;
+use super::items::{Item, Wish};
 use super::shelf::{Errand, Locked};
 use super::uses::Uses;
 use super::{BufferResource, MemoryType};
@@ -146,6 +146,9 @@ impl BufferResource {
             item.block =
                 Block { place, layout: old.trimmed_layout(), size: old.size, uses: copy.clone() };
             (item.moves, item.last_move) = (item.moves + 1, copy.clone());
+            if item.block.device_address().is_none() {
+                item.forget(Wish::Spill);
+            }
             arrive(item);
         });
         // Pageable memory is gone in fact when its free returns.

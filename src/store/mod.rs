@@ -5,26 +5,21 @@
 
 mod file;
 mod ranges;
+mod space;
 
 use crate::driver::{Context, Staging, Stream};
-use crate::error::{Error, Result};
-use crate::size::Bytes;
+use crate::error::Result;
 use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::sync::{Mutex, MutexGuard};
 use file::{BLOCK, DataFile};
-use ranges::Ranges;
+use space::Space;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 const SLOTS: usize = 8;
 
-struct Space {
-    file: DataFile,
-    ranges: Mutex<Ranges>,
-}
-
-/// Saved data. Dropping it gives its disk space back, which can block.
+/// Saved data. Dropping it frees its part of the file, which can block.
 pub struct Extent {
     space: Arc<Space>,
     range: Range<usize>,
@@ -34,15 +29,13 @@ pub struct Extent {
 
 impl Drop for Extent {
     fn drop(&mut self) {
-        self.space.file.discard(self.range.clone());
-        self.space.ranges.lock().give_back(self.range.clone());
+        self.space.give_back(self.range.clone());
     }
 }
 
 /// Any number of threads may use it at once.
 pub struct FileStore {
     space: Arc<Space>,
-    limit: usize,
     slots: Vec<Mutex<Staging>>,
     next_slot: AtomicUsize,
 }
@@ -50,26 +43,27 @@ pub struct FileStore {
 impl FileStore {
     /// `limit` bounds the disk space, and `context` is that of the device memory to be saved.
     pub fn open(directory: &Path, limit: usize, context: Context) -> Result<Self> {
-        let space = Space { file: DataFile::create_in(directory)?, ranges: Mutex::default() };
+        let space = Space::new(DataFile::create_in(directory)?, limit);
         let slots = (0..SLOTS).map(|_| Staging::new(context).map(Mutex::new));
         let slots = slots.collect::<Result<_>>()?;
-        Ok(Self { space: Arc::new(space), limit, slots, next_slot: AtomicUsize::new(0) })
+        Ok(Self { space, slots, next_slot: AtomicUsize::new(0) })
     }
 
     pub fn limit(&self) -> usize {
-        self.limit
+        self.space.limit
     }
 
     /// The disk space of all extents, each in whole blocks.
     pub fn used(&self) -> usize {
-        self.space.ranges.lock().taken()
+        self.space.used()
     }
 
     /// Writes memory to the disk, and blocks until it is there. Device memory is read in the order
     /// of `stream`, which is no default stream and outlives the store's use. Host memory takes none.
     pub fn save(&self, address: usize, bytes: usize, stream: Option<Stream>) -> Result<Extent> {
-        let mut extent = self.new_extent(bytes)?;
-        self.space.file.reserve(extent.range.clone())?;
+        let (space, range) = (self.space.clone(), self.space.take(bytes)?);
+        let mut extent = Extent { space, range, bytes, checksum: 0 };
+        self.space.reserve(&extent.range)?;
         extent.checksum = self.for_each_piece(bytes, |slot, offset, length| {
             slot.fill(address + offset, length, stream)?;
             let blocks = &slot.bytes()?[..length.next_multiple_of(BLOCK)];
@@ -90,18 +84,8 @@ impl FileStore {
         if found == extent.checksum { Ok(()) } else { Err(self.space.file.damaged()) }
     }
 
-    fn new_extent(&self, bytes: usize) -> Result<Extent> {
-        let (mut ranges, length) = (self.space.ranges.lock(), bytes.next_multiple_of(BLOCK));
-        if length > self.limit - ranges.taken() {
-            let [bytes, used, limit] = [bytes, ranges.taken(), self.limit].map(Bytes);
-            return Err(Error::OutOfMemory(format!(
-                "{bytes} cannot go to the disk, which holds {used} under a limit of {limit}"
-            )));
-        }
-        Ok(Extent { space: self.space.clone(), range: ranges.take(length), bytes, checksum: 0 })
-    }
-
     fn slot(&self) -> MutexGuard<'_, Staging> {
+        self.space.note_use();
         let free = self.slots.iter().find_map(|slot| slot.try_lock());
         free.unwrap_or_else(|| self.slots[self.next_slot.fetch_add(1, Relaxed) % SLOTS].lock())
     }

@@ -33,7 +33,9 @@ static void destroy_during_a_spill(void) { let_a_spill_reach_the_lock(), destroy
 
 static void destroy_during_a_prefetch(void) { let_a_prefetch_reach_the_lock(), destroy(); }
 
-static void acquire_during_a_spill(void) { let_a_spill_reach_the_lock(), verify(spillable, stream, 0); }
+static void acquire_during_a_spill(void) {
+  let_a_spill_reach_the_lock(), verify(spillable, stream, 0);
+}
 
 static void acquire_during_a_prefetch(void) {
   let_a_prefetch_reach_the_lock();

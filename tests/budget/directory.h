@@ -27,7 +27,7 @@ static inline int open_files(int* descriptor) {
 
 static inline int the_file(void) {
   int descriptor = -1;
-  CHECK_EQUAL(open_files(&descriptor), 1);
+  CHECK_SOON(open_files(&descriptor) == 1);
   return descriptor;
 }
 

@@ -76,6 +76,19 @@ static void the_disk_limit_holds_and_smaller_buffers_still_go(void) {
   verify_and_finish(br, all, 3, stream);
 }
 
+static void gaps_in_the_file_do_not_take_the_disk_beyond_its_limit(void) {
+  weir_buffer_resource* br = MAKE_BUDGET_WITH("spill_directory", directory, "spill_host_limit", "0",
+                                              "spill_disk_limit", "3MiB");
+  weir_spillable* all[] = {make_spillable(br, stream, 0, 0), make_spillable(br, stream, 1, 0),
+                           make_spillable_of(br, 2 * MIB, stream, 2, 0)};
+  CHECK_EQUAL(spill(br, 2 * MIB), 2 * MIB);
+  verify(all[0], stream, 0);
+  CHECK_OK(weir_spillable_spill(all[2]));
+  CHECK_EQUAL(status_of_the_file().st_size, 4 * MIB);
+  CHECK(status_of_the_file().st_blocks * 512 < (off_t)(3 * MIB + 64 * KIB));
+  verify_and_finish(br, all, 3, stream);
+}
+
 static void any_size_comes_back_whole_also_as_an_ordinary_buffer(size_t size) {
   weir_buffer_resource* br = make_disk_budget();
   weir_buffer* buffer = make_buffer(DEVICE_REF(br), stream, size);
@@ -110,7 +123,7 @@ static void one_private_file_with_no_name_holds_every_buffer(int count) {
   CHECK_EQUAL(disk_of(br).live, count * 4 * KIB);
   if (has_a_disk()) CHECK_EQUAL(pages_in_the_cache(), 0);
   verify_and_finish(br, all, count, stream);
-  CHECK_EQUAL(open_files(NULL), 0);
+  CHECK_SOON(open_files(NULL) == 0);
   free(all);
 }
 
@@ -176,10 +189,12 @@ int main(int count, char** arguments) {
   RUN(there_is_no_disk_tier_without_a_directory());
   RUN(a_directory_alone_gives_the_host_a_limit());
   RUN(the_disk_limit_holds_and_smaller_buffers_still_go());
+  RUN(gaps_in_the_file_do_not_take_the_disk_beyond_its_limit());
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; ++i) {
     RUN(any_size_comes_back_whole_also_as_an_ordinary_buffer(sizes[i]));
   }
-  RUN(one_private_file_with_no_name_holds_every_buffer(100 * (count > 1 ? atoi(arguments[1]) : 11)));
+  RUN(one_private_file_with_no_name_holds_every_buffer(100 *
+                                                       (count > 1 ? atoi(arguments[1]) : 11)));
   RUN(a_forked_child_neither_keeps_nor_harms_the_file());
   RUN(the_limit_on_a_files_size_is_an_error_and_no_signal());
   RUN(an_unusable_directory_is_refused("no/such/directory"));

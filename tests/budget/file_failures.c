@@ -45,11 +45,14 @@ static bool refuses_direct(int file) {
 
 int open64(const char* path, int flags, ...) {
   const bool is_ours = strstr(path, directory) != NULL;
-  if (is_ours && (failure != EOPNOTSUPP || (flags & O_TMPFILE) == O_TMPFILE) && fails(OPEN)) return -1;
+  if (is_ours && (failure != EOPNOTSUPP || (flags & O_TMPFILE) == O_TMPFILE) && fails(OPEN))
+    return -1;
   return (int)syscall(SYS_openat, AT_FDCWD, path, flags, 0600);
 }
 
-int fchmod(int file, mode_t mode) { return fails(CHMOD) ? -1 : (int)syscall(SYS_fchmod, file, mode); }
+int fchmod(int file, mode_t mode) {
+  return fails(CHMOD) ? -1 : (int)syscall(SYS_fchmod, file, mode);
+}
 
 int fcntl(int file, int command, ...) {
   va_list rest;
@@ -62,7 +65,8 @@ int fcntl(int file, int command, ...) {
 }
 
 int fallocate(int file, int mode, off_t start, off_t bytes) {
-  return fails(mode ? DISCARD : RESERVE) ? -1 : (int)syscall(SYS_fallocate, file, mode, start, bytes);
+  return fails(mode ? DISCARD : RESERVE) ? -1
+                                         : (int)syscall(SYS_fallocate, file, mode, start, bytes);
 }
 
 int fdatasync(int file) { return fails(SYNC) ? -1 : (int)syscall(SYS_fdatasync, file); }
@@ -101,7 +105,8 @@ static void a_failed_write_leaves_the_buffer_on_the_device(int call, int error) 
   for (int skip = 0; has_failed; ++skip) {
     weir_spillable* spillable = make_spillable_of(br, BYTES, stream, skip, 0);
     fail(call, skip, error);
-    const weir_status status = (skip % 2 ? spill_in_the_background : weir_spillable_spill)(spillable);
+    const weir_status status =
+        (skip % 2 ? spill_in_the_background : weir_spillable_spill)(spillable);
     has_failed = stop_failing();
     CHECK(has_failed || skip > 0);
     has_failed ? check_it_is_a_clear_error(status, error) : CHECK_OK(status);
@@ -174,8 +179,9 @@ static void the_tier_works_without_this_call(int call, int error) {
     verify(spillable, stream, 0);
   }
   CHECK(status_of_the_file().st_nlink == 0 && status_of_the_file().st_size == BYTES);
+  CHECK_SOON(LOAD(failures) > 0);
   verify_and_finish(br, &spillable, 1, stream);
-  CHECK(stop_failing());
+  stop_failing();
 }
 
 static void the_page_cache_keeps_nothing_and_the_disk_gets_its_space_back(void) {
@@ -185,7 +191,8 @@ static void the_page_cache_keeps_nothing_and_the_disk_gets_its_space_back(void) 
   CHECK_OK(weir_spillable_spill(spillable));
   CHECK_EQUAL(pages_in_the_cache(), 0);
   verify(spillable, stream, 0);
-  CHECK(pages_in_the_cache() == 0 && status_of_the_file().st_blocks * 512 < (off_t)MIB);
+  CHECK_EQUAL(pages_in_the_cache(), 0);
+  CHECK_SOON(status_of_the_file().st_blocks * 512 < (off_t)MIB);
   verify_and_finish(br, &spillable, 1, stream);
 }
 

@@ -75,7 +75,8 @@ static void a_bad_key_or_value_is_named(void) {
                                 {"spill_device_limit", "-5%"},    {"spill_device_limit", "1e30%"},
                                 {"periodic_spill_check", "soon"}, {"num_streams", "0"},
                                 {"num_streams", "1000000000"},    {"pinned_memory", "maybe"},
-                                {"spill_host_limit", "1G"}, {"spill_disk_limit", "-1"}, {"pinned_max_pool_size", "off"},  {"statistics", "\xff"}};
+                                {"spill_host_limit", "1G"},       {"spill_disk_limit", "-1"},
+                                {"pinned_max_pool_size", "off"},  {"statistics", "\xff"}};
   for (size_t i = 0; i < sizeof bad / sizeof *bad; ++i) {
     CHECK_INVALID(WITH(bad[i][0], bad[i][1]));
     CHECK_MESSAGE_HAS(bad[i][0]);

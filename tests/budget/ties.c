@@ -4,8 +4,8 @@
 static weir_stream own, declared;
 
 static weir_buffer_resource* spilling_to(weir_location location) {
-  return MAKE_BUDGET_WITH("pinned_memory", location == PINNED ? "on" : "off", "spill_directory", ".",
-                          "spill_host_limit", location == DISK ? "0" : "1GiB");
+  return MAKE_BUDGET_WITH("pinned_memory", location == PINNED ? "on" : "off", "spill_directory",
+                          ".", "spill_host_limit", location == DISK ? "0" : "1GiB");
 }
 
 static void a_spill_waits_for_a_stream_declared_on_the_buffer(weir_location location) {
@@ -76,7 +76,8 @@ int main(void) {
   declared = kit_stream_create();
   for (weir_location location = DEVICE; location <= DISK; ++location) {
     RUN(a_spill_waits_for_a_stream_declared_on_the_buffer(location));
-    if (location != DEVICE) RUN(a_spill_waits_for_a_stream_declared_during_an_acquisition(location));
+    if (location != DEVICE)
+      RUN(a_spill_waits_for_a_stream_declared_during_an_acquisition(location));
   }
   RUN(a_buffer_allocated_in_a_capture_is_refused_while_the_graph_lives());
   RUN(a_buffer_declared_in_a_capture_stays_and_the_next_is_spilled());
