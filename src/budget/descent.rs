@@ -56,7 +56,7 @@ impl BufferResource {
         loop {
             match self.host_target(&errand.block, progress, pace) {
                 Ok(Some((target, stream))) => {
-                    return self.move_to(errand, target, &stream, |_| ()).map(Some);
+                    return self.move_to(errand, target, &stream, None).map(Some);
                 }
                 Err(error) if error.is_out_of_memory() && self.store.is_some() => {}
                 failed => return failed.map(|_| None),

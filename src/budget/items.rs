@@ -69,6 +69,10 @@ impl Item {
             || matches!(self.queue(), Some(Queue::Leaving | Queue::Wanted))
     }
 
+    pub fn acquire(&mut self) {
+        (self.users, self.wish) = (self.users + 1, None);
+    }
+
     /// Ends a wish of this kind, if there is one, in an error.
     pub fn fail(&mut self, wish: Wish, error: &Error) {
         if self.forget(wish) {

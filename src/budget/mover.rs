@@ -49,7 +49,7 @@ impl BufferResource {
         let _range = nvtx::Range::begin(c"prefetch", size);
         let reached = Pace::Background.check_reaches(errand.block.uses.poll());
         if let Err(error) =
-            reached.and(room).and_then(|room| self.restore(&errand, room, None, |_| ()))
+            reached.and(room).and_then(|room| self.restore(&errand, room, None, true))
         {
             self.statistics.add("prefetch-failures", 1.0);
             errand.change(|item| item.fail(Wish::Fetch, &error));

@@ -7,6 +7,7 @@ use super::errands::{Purpose, Step};
 use super::items::{Item, Wish};
 use super::shelf::{Errand, Locked, inside_its_move};
 use super::transfer::Route;
+use super::uses::Uses;
 use super::worker::Backoff;
 use super::{BufferResource, MemoryType};
 use crate::buffer::Active;
@@ -16,35 +17,29 @@ use crate::order::Progress;
 use crate::resource::adaptor::FailureCallback;
 
 impl BufferResource {
-    /// Gives the buffer's device address, counted as one acquisition if there is a `user` stream.
-    /// That stream does not yet follow the buffer's earlier work.
-    pub(super) fn bring(&self, id: u64, user: Option<&Active>) -> Result<(usize, Locked<'_>)> {
-        let arrive = |item: &mut Item| {
-            if user.is_some() {
-                (item.users, item.wish) = (item.users + 1, None);
-            }
-        };
+    /// Gives the buffer's device address, counted as one acquisition if there is a `user` stream,
+    /// and the work that this stream has yet to follow.
+    pub(super) fn bring(&self, id: u64, user: Option<&Active>) -> Result<(usize, Uses)> {
         let mut may_retry = true;
         loop {
             let mut state = self.shelf.lock();
             let has_rival = self.await_rivals(&mut state, id)?;
             if let Some(address) = state.items.get(id).block.device_address() {
-                state.items.change(id, arrive);
-                return Ok((address, state));
+                if user.is_some() {
+                    state.items.change(id, Item::acquire);
+                }
+                return Ok((address, state.items.get(id).block.uses.clone()));
             }
             // A prefetch that has not begun is taken over, and still runs beside the user's work.
             let is_prefetched = state.items.get(id).wish == Some(Wish::Fetch);
             let errand = Errand::begin(self, &mut state, id, Purpose::Deliver, Step::Preparing);
             drop(state);
             let _range = nvtx::Range::begin(c"restore", errand.block.size);
-            let restored = self.room_for_acquisition(errand.block.size).and_then(|room| {
-                let may_overlap =
-                    is_prefetched && errand.block.uses.clone().poll() == Progress::Complete;
-                self.restore(&errand, room, user.filter(|_| !may_overlap), arrive)
-            });
+            let room = self.room_for_acquisition(errand.block.size);
+            let restored = room.and_then(|room| self.restore(&errand, room, user, is_prefetched));
             drop(errand);
             match restored {
-                Ok(Some(address)) => return Ok((address, self.shelf.lock())),
+                Ok(Some(address)) => return Ok((address, Uses::default())),
                 Ok(None) => {}
                 // The rival may have taken the only room.
                 Err(_) if has_rival && std::mem::take(&mut may_retry) => {}
@@ -84,18 +79,20 @@ impl BufferResource {
         }
     }
 
-    /// Allocates and copies. Only a copy from pinned memory can be left to the `user` stream.
+    /// Allocates and copies. A copy from pinned memory is left to the `user` stream, unless it
+    /// was prefetched and can start at once.
     /// `None` if the buffer was moved by another thread meanwhile, or is no longer wanted.
     pub(super) fn restore(
         &self,
         errand: &Errand<'_>,
         room: Room,
         user: Option<&Active>,
-        arrive: impl FnOnce(&mut Item),
+        is_prefetched: bool,
     ) -> Result<Option<usize>> {
         let (block, own) = (&errand.block, &mut None);
         let is_pinned = matches!(block.place, Place::Memory(MemoryType::PinnedHost, _));
-        let stream = match user.filter(|_| is_pinned) {
+        let may_overlap = is_prefetched && block.uses.clone().poll() == Progress::Complete;
+        let stream = match user.filter(|_| is_pinned && !may_overlap) {
             Some(stream) => stream,
             None => own.insert(self.route(Route::In)?),
         };
@@ -104,6 +101,6 @@ impl BufferResource {
             self.free_target(block, target, stream);
             return Ok(None);
         }
-        self.move_to(errand, target, stream, arrive).map(|_| Some(target.address))
+        self.move_to(errand, target, stream, user).map(|_| Some(target.address))
     }
 }

@@ -71,9 +71,7 @@ impl Spillable {
 
     pub fn acquire(&self, stream: Stream) -> Result<usize> {
         let stream = self.enter(stream)?;
-        let (address, state) = self.owner.bring(self.id, Some(&stream))?;
-        let earlier = state.items.get(self.id).block.uses.clone();
-        drop(state);
+        let (address, earlier) = self.owner.bring(self.id, Some(&stream))?;
         let ordered = earlier.precede(&stream);
         if ordered.is_err() {
             self.end_use(&mut self.owner.shelf.lock(), Uses::default());
@@ -233,7 +231,7 @@ impl Spillable {
         let room = room.ok_or_else(|| owner.no_room(&[kind], self.size))?;
         let stream = owner.route(Route::In)?;
         let target = owner.allocate_target(&errand.block, room, &stream)?;
-        owner.move_to(&errand, target, &stream, |_| ())?;
+        owner.move_to(&errand, target, &stream, None)?;
         Ok((errand.change(|item| item.block.clone()), target.address))
     }
 

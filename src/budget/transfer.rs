@@ -4,7 +4,7 @@ use super::account::Room;
 use super::block::{Block, Place};
 use super::copy::{carrier, count_file_copy};
 use super::errands::{Purpose, Step};
-use super::items::{Item, Wish};
+use super::items::Wish;
 use super::shelf::{Errand, Locked};
 use super::uses::Uses;
 use super::{BufferResource, MemoryType};
@@ -92,24 +92,40 @@ impl BufferResource {
         }
     }
 
-    /// Moves a claimed buffer into new memory, and gives the copy, which may still be running.
-    /// `arrive` changes the item in the same step. After a failure the buffer is where it was.
+    /// Moves a claimed buffer into new memory, and gives the copy, which may still be running. A
+    /// `user` stream follows the copy and acquires the buffer. A failure leaves it where it was.
     pub(super) fn move_to(
         &self,
         errand: &Errand<'_>,
         target: Target,
         stream: &Active,
-        arrive: impl FnOnce(&mut Item),
+        user: Option<&Active>,
     ) -> Result<Uses> {
-        if let Err(error) = self.copy_block(&errand.block, target, stream) {
-            errand.advance(&mut self.shelf.lock(), Step::Freeing);
-            self.free_target(&errand.block, target, stream);
-            return Err(error);
+        let copied = self.copy_block(&errand.block, target, stream).and_then(|()| {
+            let copy = Uses::of_queued_work(stream);
+            let followed = user.filter(|user| !user.is(stream)).map(|user| copy.precede(user));
+            if let Some(Err(error)) = followed {
+                errand.change(|item| item.block.uses.add(copy));
+                return Err(error);
+            }
+            Ok(copy)
+        });
+        match &copied {
+            Ok(copy) => {
+                self.commit(
+                    errand,
+                    Place::Memory(target.kind, target.address),
+                    copy,
+                    user.is_some(),
+                );
+                self.free_source(&errand.block, stream);
+            }
+            Err(_) => {
+                errand.advance(&mut self.shelf.lock(), Step::Freeing);
+                self.free_target(&errand.block, target, stream);
+            }
         }
-        let copy = Uses::of_queued_work(stream);
-        self.commit(errand, Place::Memory(target.kind, target.address), &copy, arrive);
-        self.free_source(&errand.block, stream);
-        Ok(copy)
+        copied
     }
 
     /// As [`Self::move_to`], for the disk. It returns when the data is there.
@@ -126,7 +142,7 @@ impl BufferResource {
         }
         let place = Place::Disk(Arc::new(saved?));
         count_file_copy(&self.statistics, kind.name(), "disk", block.size, start);
-        self.commit(errand, place, &Uses::default(), |_| ());
+        self.commit(errand, place, &Uses::default(), false);
         match is_device {
             true => self.free_source(block, &stream),
             false => report(self.resource(kind)?.deallocate_sync(address, block.layout)),
@@ -134,22 +150,17 @@ impl BufferResource {
         Ok(())
     }
 
-    fn commit(
-        &self,
-        errand: &Errand<'_>,
-        place: Place,
-        copy: &Uses,
-        arrive: impl FnOnce(&mut Item),
-    ) {
+    fn commit(&self, errand: &Errand<'_>, place: Place, copy: &Uses, is_acquired: bool) {
         let (old, mut state) = (&errand.block, self.shelf.lock());
         state.items.change(errand.id, |item| {
             item.block =
                 Block { place, layout: old.trimmed_layout(), size: old.size, uses: copy.clone() };
             (item.moves, item.last_move) = (item.moves + 1, copy.clone());
-            if item.block.device_address().is_none() {
+            if is_acquired {
+                item.acquire();
+            } else if item.block.device_address().is_none() {
                 item.forget(Wish::Spill);
             }
-            arrive(item);
         });
         // Pageable memory is gone in fact when its free returns.
         if old.kind() != MemoryType::Host {

@@ -42,9 +42,10 @@ pub struct UnnamedFile(File);
 impl UnnamedFile {
     pub fn create_in(directory: &Path) -> io::Result<Self> {
         static WATCHING: Once = Once::new();
-        // SAFETY: the handler is a plain function of a library that is never unloaded.
-        WATCHING
-            .call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(close_in_child)) });
+        WATCHING.call_once(|| {
+            // SAFETY: the handler is a plain function of a library that is never unloaded.
+            unsafe { libc::pthread_atfork(None, None, Some(close_in_child)) };
+        });
         let file = tempfile::tempfile_in(directory)?;
         // A file system that has no permissions refuses this, and the file has no name to open.
         let _ = file.set_permissions(Permissions::from_mode(0o600));

@@ -133,8 +133,7 @@ fn explore(settings: fn() -> Settings, contestants: &'static [fn(&Contest)]) {
     let mut config = Config::new();
     (config.stack_size, config.max_steps) = (MIB, MaxSteps::FailAfter(200_000));
     config.silence_warnings = true;
-    Runner::new(RandomScheduler::new_from_seed(1, SCHEDULES), config.clone())
-        .run(execution.clone());
+    Runner::new(RandomScheduler::new_from_seed(1, SCHEDULES), config.clone()).run(execution);
     Runner::new(PctScheduler::new_from_seed(1, 4, SCHEDULES), config).run(execution);
 }
 
