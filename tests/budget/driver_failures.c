@@ -76,7 +76,8 @@ static void a_failure_while_the_disk_tier_is_made_leaks_nothing(void) {
 }
 
 int main(void) {
-  const char* const functions[] = {"cuMemcpyAsync", "cuEventRecord", "cuStreamSynchronize"};
+  const char* const functions[] = {"cuMemcpyAsync", "cuEventCreate", "cuEventRecord",
+                                   "cuStreamGetId", "cuStreamSynchronize"};
   kit_init();
   if (!only_simulated()) return KIT_SKIPPED;
   first = kit_stream_create();
