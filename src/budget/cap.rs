@@ -2,11 +2,9 @@
 
 use super::Tier;
 use super::account::signed;
-use crate::driver::granularity;
 use crate::resource::ResourceRef;
 use crate::resource::adaptor::branches;
 use crate::resource::pool::Pool;
-use crate::resource::pool_properties::BackingKind;
 
 /// For each source that blocks can come from, the most that it holds.
 fn caps(resource: ResourceRef<'_>) -> impl Iterator<Item = usize> {
@@ -19,17 +17,11 @@ fn total_cap(resource: ResourceRef<'_>) -> usize {
 
 fn cap_of_pool(source: ResourceRef<'_>) -> Option<usize> {
     let pool = source.downcast::<Pool>()?;
-    let cap = pool.usage().ok()?.max_size;
-    if pool.backing() != BackingKind::Mapped || cap == usize::MAX {
-        return Some(cap.min(source.upstream().map_or(usize::MAX, total_cap)));
-    }
-    // Only whole pages count, unless the cap is below one.
-    let page = source.home().ok().flatten().and_then(|home| granularity(home.device).ok());
-    Some(page.filter(|&page| page <= cap).map_or(cap, |page| cap - cap % page))
+    Some(pool.cap().min(source.upstream().map_or(usize::MAX, total_cap)))
 }
 
 impl Tier {
-    /// A pool tells nobody when its cap changes. This calls the pool, so no lock may be held.
+    /// A pool tells nobody when its cap changes.
     pub(super) fn read_cap(&self) {
         self.account.set_cap(signed(total_cap(self.upstream.as_ref())));
     }

@@ -28,6 +28,12 @@ fn units(range: Range<usize>) -> Range<usize> {
     (range.start - BASE) / UNIT..(range.end - BASE) / UNIT
 }
 
+fn retire(heap: &mut Heap, address: usize) -> NodeId {
+    let (place, live) = heap.find(address).unwrap();
+    heap.retire(place, &live);
+    live.node
+}
+
 impl Model {
     fn change(&mut self, range: Range<usize>, from: Cell, to: Cell) {
         for cell in &mut self.cells[units(range)] {
@@ -55,7 +61,8 @@ impl Model {
         let free = self.free_ranges();
         let best = free.iter().filter(|range| fit(range, layout).is_some()).map(Range::len).min();
         let quick = self.heap.allocate(layout);
-        let Some(address) = quick.or_else(|| self.heap.allocate_anywhere(Zone::Small, layout))
+        let Some(address) =
+            quick.or_else(|| self.heap.allocate_anywhere(Zone::Small, layout, usize::MAX))
         else {
             return assert_eq!(best, None, "a fit was missed");
         };
@@ -72,9 +79,10 @@ impl Model {
     fn retire(&mut self, random: &mut fastrand::Rng) {
         let (address, bytes) = self.live.swap_remove(random.usize(..self.live.len()));
         assert_eq!(self.heap.live(address).unwrap().bytes, bytes);
-        assert!(self.heap.plain(address, bytes + 1).is_none());
-        let node = self.heap.plain(address, bytes).unwrap();
-        self.heap.retire(node);
+        assert!(self.heap.free(address, Some(bytes + 1), 0).is_none());
+        assert_eq!(self.heap.containing(address + bytes - 1).unwrap().address, address);
+        assert!(bytes % UNIT == 0 || self.heap.containing(address + bytes).is_none());
+        let node = retire(&mut self.heap, address);
         self.held.push(node);
         assert!(self.heap.live(address).is_none());
     }
@@ -133,6 +141,9 @@ impl Model {
         let present = self.cells.iter().filter(|&&cell| cell != Cell::Absent).count();
         assert_eq!(self.heap.spanned(Zone::Small), present * UNIT);
         assert_eq!(self.heap.live_count(), self.live.len());
+        let held = self.held.iter().map(|&node| self.heap.range(node).len()).sum();
+        let live = self.live.iter().map(|&(_, bytes)| footprint(bytes)).sum();
+        assert_eq!(self.heap.check(), (held, live));
     }
 }
 
@@ -179,20 +190,20 @@ fn mapping_what_a_site_needs_always_makes_room() {
         for _ in 0..300 {
             let alignment = if random.bool() { 1 << random.u32(..22) } else { 0 };
             let layout = Layout::new(random.usize(MIB + 1..24 * MIB), alignment).unwrap();
-            let address = heap.allocate_anywhere(Zone::Large, layout).unwrap_or_else(|| {
-                let edges = |gap: &Range<usize>, segment| heap.edges(gap, segment, Zone::Large);
-                let site = space
-                    .site(layout, GRANULE, random.usize(..2) * GRANULE, 1 << 30, edges)
-                    .unwrap();
-                assert!(site.need <= layout.bytes().next_multiple_of(GRANULE));
-                space.take(site.place(site.need));
-                heap.add(site.place(site.need), site.segment, Zone::Large);
-                heap.allocate_anywhere(Zone::Large, layout).unwrap()
-            });
+            let address =
+                heap.allocate_anywhere(Zone::Large, layout, usize::MAX).unwrap_or_else(|| {
+                    let edges = |gap: &Range<usize>, segment| heap.edges(gap, segment, Zone::Large);
+                    let site = space
+                        .site(layout, GRANULE, random.usize(..2) * GRANULE, 1 << 30, edges)
+                        .unwrap();
+                    assert!(site.need <= layout.bytes().next_multiple_of(GRANULE));
+                    space.take(site.place(site.need));
+                    heap.add(site.place(site.need), site.segment, Zone::Large);
+                    heap.allocate_anywhere(Zone::Large, layout, usize::MAX).unwrap()
+                });
             live.push(address);
             if live.len() > 20 {
-                let node = heap.live(live.swap_remove(random.usize(..live.len()))).unwrap().node;
-                heap.retire(node);
+                let node = retire(&mut heap, live.swap_remove(random.usize(..live.len())));
                 let node = heap.release(node, 0);
                 let range = heap.range(node);
                 let idle = range.start.next_multiple_of(GRANULE)..range.end / GRANULE * GRANULE;
@@ -220,25 +231,20 @@ fn blocks_kept_whole_are_reused_by_size_and_rejoin_with_their_stamps() {
         while live.len() > random.usize(..40) * usize::from(stamp < 5000) {
             let address = *live.keys().nth(random.usize(..live.len())).unwrap();
             let bytes = live.remove(&address).unwrap();
-            let node = heap.plain(address, bytes).unwrap();
-            if heap.keep_recent(node, footprint(bytes), stamp) {
+            if heap.free(address, Some(bytes), stamp).unwrap().joined == 0 {
                 kept.push(bytes);
-            } else {
-                heap.retire(node);
-                heap.release_or_keep(node, footprint(bytes));
             }
             assert!(heap.live(address).is_none() && heap.live_count() == live.len());
         }
     }
     assert!(sizes.iter().all(|size| kept.contains(size)));
-    heap.flush_recent();
+    heap.flush();
     let whole = heap.free_blocks(Zone::Small, 256 * MIB).next().unwrap();
     assert_eq!(heap.stamp(whole), 5000);
 }
 
 fn keep(heap: &mut Heap, address: usize, bytes: usize) {
-    let node = heap.plain(address, bytes).unwrap();
-    assert!(heap.keep_recent(node, footprint(bytes), 0));
+    assert_eq!(heap.free(address, Some(bytes), 0).unwrap().joined, 0);
 }
 
 #[test]
@@ -246,6 +252,11 @@ fn a_kept_block_serves_only_the_alignments_that_it_has() {
     let mut heap = Heap::default();
     heap.add(BASE..BASE + 2 * MIB, 0, Zone::Small);
     let [plain, aligned] = [0, 2 * UNIT].map(|alignment| Layout::new(1, alignment).unwrap());
+    // A size is kept only once the heap has seen it freed.
+    for _ in 0..2 {
+        let address = heap.allocate(plain).unwrap();
+        heap.free(address, None, 0);
+    }
     let [even, odd] = [(); 2].map(|()| heap.allocate(plain).unwrap());
     keep(&mut heap, even, 1);
     assert_eq!(heap.allocate(aligned), Some(even));
@@ -261,9 +272,60 @@ fn the_block_at_the_growing_end_is_used_last_whatever_the_alignment() {
         heap.add(BASE..BASE + 16 * MIB, 0, Zone::Large);
         let layout = |bytes| Layout::new(bytes, alignment).unwrap();
         let [first, _] = [8 * MIB, 4 * MIB].map(|bytes| heap.allocate(layout(bytes)).unwrap());
-        let node = heap.live(first).unwrap().node;
-        heap.retire(node);
-        heap.release(node, 0);
+        heap.free(first, None, 0).unwrap();
         assert_eq!(heap.allocate(layout(4 * MIB)), Some(first));
     }
+}
+
+#[test]
+fn a_crowded_heap_rounds_sizes_but_never_onto_another_page() {
+    let (random, mut heap) = (&mut fastrand::Rng::with_seed(1), Heap::default());
+    let (mut live, mut end, mut rounded) = (Vec::new(), BASE, 0);
+    for step in 0..60_000 {
+        let most = 256 << random.u8(..10);
+        let layout = Layout::new(random.usize(1..=most), 256 << random.u8(..2)).unwrap();
+        let address = heap.allocate(layout).unwrap_or_else(|| {
+            heap.add(end..end + 2 * MIB, 0, Zone::Small);
+            end += 2 * MIB;
+            heap.allocate(layout).unwrap()
+        });
+        let block = heap.range(heap.live(address).unwrap().node);
+        assert!(address.is_multiple_of(layout.alignment()));
+        assert_eq!((block.end - 1) / (2 * MIB), (address + layout.bytes() - 1) / (2 * MIB));
+        rounded += usize::from(block.len() > footprint(layout.bytes()));
+        live.push((address, layout.bytes(), block.len()));
+        if step >= 20_000 {
+            let (address, bytes, length) = live.swap_remove(random.usize(..live.len()));
+            assert_eq!(heap.free(address, Some(bytes), 0).unwrap().length, length);
+        }
+    }
+    assert!(rounded > 0 && heap.is_crowded());
+    assert_eq!(heap.check(), (0, live.iter().map(|block| footprint(block.1)).sum()));
+}
+
+#[test]
+fn a_block_of_over_4_gib_keeps_its_exact_size() {
+    let (mut heap, bytes) = (Heap::default(), (8 << 30) - 1);
+    heap.add(BASE..BASE + (8 << 30), 0, Zone::Large);
+    let address = heap.allocate(Layout::new(bytes, 0).unwrap()).unwrap();
+    assert!(heap.free(address, Some(bytes as u32 as usize), 0).is_none());
+    assert_eq!(heap.containing(address + (5 << 30)).unwrap().bytes, bytes);
+}
+
+#[test]
+fn an_absorbed_heap_keeps_its_blocks_and_joins_its_neighbours() {
+    let [mut taker, mut giver] = [BASE, BASE + 2 * MIB].map(|start| {
+        let mut heap = Heap::default();
+        heap.add(start..start + 2 * MIB, 0, Zone::Small);
+        heap
+    });
+    let layout = Layout::new(1000, 0).unwrap();
+    let [freed, live, held] = [(); 3].map(|()| giver.allocate(layout).unwrap());
+    let [freed, held] = [freed, held].map(|address| retire(&mut giver, address));
+    giver.release(freed, 7);
+    let nodes = taker.absorb(&giver, 42);
+    assert_eq!(taker.range(nodes[&held]), giver.range(held));
+    assert_eq!(taker.live(live).map(|live| (live.bytes, live.name)), Some((1000, Some(42))));
+    assert_eq!(taker.check(), (1024, 1024));
+    assert!(taker.free_blocks(Zone::Small, 2 * MIB + 1024).next().is_some());
 }

@@ -278,11 +278,14 @@ fn busy_threads_share_few_fences_and_never_wait() {
 fn what_a_long_lived_stream_leaves_unfenced_follows_its_pages_and_the_limit() {
     let Some((_gpu, sim)) = simulator() else { return };
     // The stream's pages, the pool's limit, and the bytes from one fence to the next.
-    for (pages, limit, unfenced) in
-        [(GIB, 64 * GIB, 64 * MIB), (32 * GIB, 64 * GIB, 256 * MIB), (GIB, 2 * GIB, 32 * MIB)]
-    {
+    for (pages, limit, unfenced) in [
+        (GIB, 64 * GIB, 64 * MIB),
+        (4 * GIB, 64 * GIB, 256 * MIB),
+        (32 * GIB, 64 * GIB, 512 * MIB),
+        (GIB, 2 * GIB, 32 * MIB),
+    ] {
         let (pool, stream) = (pool!(max_size: limit), Stream::new());
-        (0..66_000).for_each(|_| pool.free(&stream, pool.allocate(&stream, pages)));
+        (0..8192).for_each(|_| pool.free(&stream, pool.allocate(&stream, pages)));
         let before = sim.calls("cuEventRecord");
         (0..GIB / (8 * MIB)).for_each(|_| pool.free(&stream, pool.allocate(&stream, 8 * MIB)));
         assert_eq!(sim.calls("cuEventRecord") - before, (GIB / unfenced) as u64);

@@ -3,7 +3,7 @@
 use super::forward::{Adaptor, Call};
 use crate::driver::{Stream, life};
 use crate::error::Result;
-use crate::order::{KeptStream, Ties};
+use crate::order::KeptStream;
 use crate::resource::{AnyResource, Query, ResourceRef};
 use crate::size::Layout;
 use crate::sync::ReentrantMutex;
@@ -54,10 +54,5 @@ impl Adaptor for Lock {
     fn give_back_unsized(&self, stream: Stream, address: usize) -> Result<()> {
         let _turn = self.turn.lock();
         self.inner().free(stream, address)
-    }
-
-    fn ties_of(&self, address: usize) -> Result<Ties> {
-        let _turn = self.turn.lock();
-        self.inner().ties(address)
     }
 }

@@ -94,6 +94,7 @@ impl Pool {
         let pool = Self(Arc::new_cyclic(|parts| Parts {
             home,
             settings: Settings { traits, eager_fences, compact: properties.compact },
+            cap: usize::MAX.into(),
             live_cap: usize::MAX.into(),
             caches: CacheTable::new(home.map_or(Context::NONE, |home| home.context)),
             store,

@@ -65,6 +65,8 @@ struct Parts {
     /// `None` for host memory.
     home: Option<Home>,
     settings: Settings,
+    /// See [`Pool::cap`].
+    cap: AtomicUsize,
     /// A limit below the mapping granularity, which bounds live bytes; otherwise `usize::MAX`.
     live_cap: AtomicUsize,
     caches: CacheTable,
@@ -91,6 +93,8 @@ impl Parts {
 
     fn set_max_size(&self, store: &mut Store<'_>, bytes: usize) {
         self.live_cap.store(store.set_max_size(bytes).unwrap_or(usize::MAX), Unordered);
+        let cap = if bytes == usize::MAX { bytes } else { store.limit().min(self.live_cap()) };
+        self.cap.store(cap, Unordered);
         if !self.settings.eager_fences {
             self.caches.budget().fit_to(bytes);
         }
@@ -117,6 +121,11 @@ impl Parts {
 impl Pool {
     pub fn backing(&self) -> BackingKind {
         self.0.store.kind()
+    }
+
+    /// The most bytes that its limit lets be live. It takes no lock.
+    pub fn cap(&self) -> usize {
+        self.0.cap.load(Unordered)
     }
 
     /// Also collects what has completed and applies the release threshold, so the counts are current.

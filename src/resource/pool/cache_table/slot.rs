@@ -128,12 +128,9 @@ impl<'a> Brief<'a> {
         let (slot, tenant) = (self.slot(), self.tenant());
         self.unlock();
         let other = other.filter(|other| other.index != slot.index)?;
-        let (this, other) = match slot.index < other.index {
-            true => (slot.lock_briefly(), other.lock_briefly()),
-            false => (other.lock_briefly(), slot.lock_briefly()),
-        };
-        let (this, other) =
-            if slot.index == this.slot().index { (this, other) } else { (other, this) };
+        let first = (other.index < slot.index).then(|| other.lock_briefly());
+        let this = slot.lock_briefly();
+        let other = first.unwrap_or_else(|| other.lock_briefly());
         if this.tenant() == tenant {
             return Some((this, other));
         }
