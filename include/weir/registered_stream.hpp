@@ -24,7 +24,7 @@ class registered_stream {
 
  private:
   registered_stream(stream_ref stream, std::uint32_t flags) {
-    detail::check(weir_stream_register(stream.get(), flags));
+    check(weir_stream_register(stream.get(), flags));
     stream_.reset(stream.get());
   }
 
