@@ -7,7 +7,12 @@ install(TARGETS weir EXPORT weir)
 install(DIRECTORY include/weir TYPE INCLUDE)
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/weir")
 if(WEIR_BUILD_CLI)
-  install(PROGRAMS "${weir_command}" TYPE BIN)
+  # From 4.5, CMake wants to be told which target makes an installed file.
+  set(made_by "")
+  if(CMAKE_VERSION VERSION_GREATER_EQUAL 4.5)
+    set(made_by BUILD_DEPENDS weir_cargo)
+  endif()
+  install(PROGRAMS "${weir_command}" TYPE BIN ${made_by})
 endif()
 
 install(EXPORT weir NAMESPACE weir:: FILE weir-targets.cmake DESTINATION "${package_folder}")
