@@ -5,6 +5,7 @@
 
 #include <exception>
 #include <type_traits>
+#include <weir/detail/standard.hpp>
 
 namespace weir::detail {
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <new>
 #include <string>
+#include <weir/detail/standard.hpp>
 #include <weir/error.hpp>
 
 namespace weir::detail {
