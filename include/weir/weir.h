@@ -188,6 +188,16 @@ typedef struct weir_memory_balance {
 } weir_memory_balance;
 
 /**
+ * Gives another library's current resource for a device, or leaves `*out` null if it has none. It
+ * gives the same two words for as long as that is unchanged. Weir keeps a resource of its own
+ * alive; a user's object must outlive the refs that are bound to it. It may run on several threads
+ * at once, and must not borrow or set the current resource.
+ */
+typedef weir_status (*weir_current_getter)(void *user_data,
+                                           int device,
+                                           struct weir_resource_ref *out);
+
+/**
  * How a driver pool is shared with other processes: one of the `WEIR_EXPORT_` values.
  */
 typedef int32_t weir_export_handle_type;
@@ -532,6 +542,11 @@ typedef struct weir_memory_record {
  * The memory can be registered for GPUDirect RDMA, one extent at a time.
  */
 #define WEIR_PROPERTY_RDMA "weir.rdma"
+
+/**
+ * Of a user's object that only forwards to an equal resource: that one's `weir_resource_ref`.
+ */
+#define WEIR_PROPERTY_FORWARDS_TO "weir.forwards_to"
 
 #ifdef __cplusplus
 extern "C" {
@@ -988,6 +1003,37 @@ weir_status weir_current_resource_reset(int device);
 weir_status weir_current_resource_prepare(int device, struct weir_any_resource **out);
 
 /**
+ * What a null pointer becomes where C++ wants a ref: the current device's current resource as it
+ * is now, or that of a library which `weir_current_resource_follow` has seen set since.
+ *
+ * The ref is valid for good, so the resource is never destroyed. Once it has been replaced and its
+ * other owners have gone, its pools keep no idle memory: the call that releases the last owner
+ * trims them, and so does each later free through the ref. Both can block as `weir_pool_trim` does.
+ * With no usable driver this succeeds, and allocating from the ref says why it cannot.
+ */
+weir_status weir_current_resource_borrow(struct weir_resource_ref *out);
+
+/**
+ * Makes `weir_current_resource_borrow` give whichever was set last: the device's current resource,
+ * or the one that `getter` gives. That counts as set when its answer differs from the one before,
+ * and it is asked now and at each borrow, set and reset. Its resources must be stream-ordered and
+ * device-accessible. A failure of `getter` becomes this call's, or a borrow's.
+ *
+ * This takes over `user_data` if it succeeds, and replaces an earlier call with the same device and
+ * `user_data`.
+ */
+weir_status weir_current_resource_follow(int device,
+                                         weir_current_getter getter,
+                                         void *user_data,
+                                         weir_destructor destructor);
+
+/**
+ * Undoes the `weir_current_resource_follow` with this device and `user_data`, if there was one.
+ * The destructor runs when no call of the getter is left. Refs that are bound stay valid.
+ */
+weir_status weir_current_resource_unfollow(int device, void *user_data);
+
+/**
  * Describes the pool's statistics, pages and blocks as one JSON object, which `weir report` reads.
  * Pass the text to `weir_string_free`. Other threads' use of the pool stops while it is copied.
  */
@@ -1086,6 +1132,20 @@ weir_status weir_resource_ref_promote(struct weir_resource_ref resource,
  * Whether each resource may free the other's memory. A null ref equals nothing.
  */
 bool weir_resource_equal(struct weir_resource_ref a, struct weir_resource_ref b);
+
+/**
+ * A hash that equal resources share. All users' objects have the same one, since only they know
+ * what they equal. An object that equals one of Weir's resources must name it by
+ * `WEIR_PROPERTY_FORWARDS_TO`. 0 for the null ref.
+ */
+size_t weir_resource_hash(struct weir_resource_ref resource);
+
+/**
+ * An order for sorted containers, which holds while both resources live. Two of Weir's resources
+ * have the same place exactly if they are equal. A user's object has the place of its address, or
+ * of the resource that it names by `WEIR_PROPERTY_FORWARDS_TO`. False if either ref is null.
+ */
+bool weir_resource_less(struct weir_resource_ref a, struct weir_resource_ref b);
 
 /**
  * Borrows the resource behind an adaptor. `WEIR_ERROR_INVALID_ARGUMENT` if it is not one.

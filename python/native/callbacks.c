@@ -154,6 +154,14 @@ static size_t spill(void* data, size_t bytes) {
   return freed;
 }
 
+static weir_status get_current(void* data, int device, weir_resource_ref* out) {
+  (void)device;
+  size_t ref;
+  weir_status status = invoke(data, PASS_ON, WEIR_OK, &ref, "()");
+  if (ref) *out = *(const weir_resource_ref*)ref;
+  return status;
+}
+
 static PyObject* hold(PyObject* module, PyObject* object) {
   (void)module;
   return PyLong_FromVoidPtr(Py_NewRef(object));
@@ -181,6 +189,7 @@ int add_callbacks(PyObject* module) {
                 ADD_FUNCTION("DESTRUCTOR", weir_destructor, drop_object) ||
                 ADD_FUNCTION("FAILURE_CALLBACK", weir_failure_callback, on_failure) ||
                 ADD_FUNCTION("BLOCK_VISITOR", weir_block_visitor, visit_block) ||
+                ADD_FUNCTION("CURRENT_GETTER", weir_current_getter, get_current) ||
                 ADD_FUNCTION("SPILL_FUNCTION", weir_spill_function, spill);
   return failed ? -1 : 0;
 }

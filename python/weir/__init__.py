@@ -39,7 +39,14 @@ from weir.buffer_resource import (
     StreamPool,
     is_pinned_memory_resources_supported,
 )
-from weir.current import current_pool, get_current_resource, set_current_resource, using_resource
+from weir.current import (
+    borrow_current_resource,
+    current_pool,
+    following_resource,
+    get_current_resource,
+    set_current_resource,
+    using_resource,
+)
 from weir.errors import (
     CallbackError,
     CudaError,
@@ -132,8 +139,10 @@ __all__ = [
     "TrackingAdaptor",
     "UnsupportedError",
     "allocation_label",
+    "borrow_current_resource",
     "current_pool",
     "device_memory",
+    "following_resource",
     "get_cmake_dir",
     "get_current_resource",
     "get_include",

@@ -30,4 +30,5 @@ def resource_table(host_accessible: bool, device_accessible: bool, /) -> int: ..
 DESTRUCTOR: int
 FAILURE_CALLBACK: int
 BLOCK_VISITOR: int
+CURRENT_GETTER: int
 SPILL_FUNCTION: int

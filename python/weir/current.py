@@ -1,10 +1,14 @@
 """Each device's current resource, which every library in the process shares."""
 
 import contextlib
-from collections.abc import Iterator
+import ctypes
+import threading
+from collections.abc import Callable, Iterator
 
 import weir._abi as abi
+from weir import _native
 from weir._arguments import device_ordinal
+from weir._callbacks import require_callable, user_data
 from weir.pools import Pool
 from weir.resource import Resource, ref_of
 from weir.sources import DeviceResource
@@ -46,3 +50,36 @@ def current_pool(device: int | None = None) -> Pool:
     handle = abi.current_resource_prepare(device_ordinal(device))
     abi.pool_get_backing(abi.any_resource_ref(handle))
     return Pool._adopt(handle)
+
+
+def borrow_current_resource() -> Resource:
+    """The resource that a null argument of C++ code binds to now. It is never destroyed."""
+    return Resource._adopt(abi.resource_ref_promote(abi.current_resource_borrow()))
+
+
+@contextlib.contextmanager
+def following_resource(
+    getter: Callable[[], Resource | None], device: int | None = None
+) -> Iterator[None]:
+    """Until the block ends, `getter` gives another library's current resource, on any thread.
+
+    A null argument of C++ code then binds to whichever was set last: that one or Weir's.
+    """
+    require_callable(getter, "getter")
+    if device is None:
+        device = DeviceResource().device
+    latest = threading.local()
+
+    def get() -> int:
+        latest.resource = getter()
+        if latest.resource is None:
+            return 0
+        return ctypes.addressof(ref_of(latest.resource, "the getter's result"))
+
+    ordinal = device_ordinal(device)
+    with user_data(get) as data:
+        abi.current_resource_follow(ordinal, _native.CURRENT_GETTER, data, _native.DESTRUCTOR)
+    try:
+        yield
+    finally:
+        abi.current_resource_unfollow(ordinal, data)

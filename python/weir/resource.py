@@ -101,7 +101,13 @@ class Resource:
         return abi.resource_equal(self._ref, other._ref)
 
     def __hash__(self) -> int:
-        return hash(self.device)
+        return abi.resource_hash(self._ref)
+
+    def __lt__(self, other: "Resource") -> bool:
+        """An order for sorting, in which equal resources have the same place."""
+        if not isinstance(other, Resource):
+            return NotImplemented
+        return abi.resource_less(self._ref, other._ref)
 
     def __repr__(self) -> str:
         return f"<weir.{type(self).__name__} at {id(self):#x}>"

@@ -46,6 +46,10 @@ impl NativePool {
         self.handle
     }
 
+    pub fn is_owned(&self) -> bool {
+        self.owned
+    }
+
     pub fn set_release_threshold(&self, bytes: usize) -> Result<()> {
         let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as u32;
         let (_relaxed, mut bytes) = (Relaxed::enter()?, bytes as u64);

@@ -134,6 +134,7 @@ pub unsafe extern "C" fn weir_buffer_resource_release(br: *mut BufferResource) {
         guard(|| {
             // SAFETY: this takes back one ownership that `give` left to the caller.
             drop(unsafe { Arc::from_raw(owner) });
+            crate::resource::lent::trim_abandoned();
             Ok(())
         });
     }

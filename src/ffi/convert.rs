@@ -168,6 +168,7 @@ pub(super) fn destroy<T>(object: *mut T) {
         guard(|| {
             // SAFETY: the header requires an object to be released once, and not used afterwards.
             drop(unsafe { Box::from_raw(object) });
+            crate::resource::lent::trim_abandoned();
             Ok(())
         });
     }

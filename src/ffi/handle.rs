@@ -2,6 +2,7 @@
 
 use super::convert::{RawRef, answer, borrow, create, destroy};
 use crate::error::{Error, Status, guard};
+use crate::resource::key::Key;
 use crate::resource::{AnyResource, debug};
 
 /// Borrows an owned resource. NULL gives the null ref.
@@ -48,12 +49,34 @@ pub unsafe extern "C" fn weir_resource_equal(a: RawRef, b: RawRef) -> bool {
     equal
 }
 
+/// A hash that equal resources share. All users' objects have the same one, since only they know
+/// what they equal. An object that equals one of Weir's resources must name it by
+/// `WEIR_PROPERTY_FORWARDS_TO`. 0 for the null ref.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_resource_hash(resource: RawRef) -> usize {
+    key(resource).map_or(0, |key| key.hashed())
+}
+
+/// An order for sorted containers, which holds while both resources live. Two of Weir's resources
+/// have the same place exactly if they are equal. A user's object has the place of its address, or
+/// of the resource that it names by `WEIR_PROPERTY_FORWARDS_TO`. False if either ref is null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_resource_less(a: RawRef, b: RawRef) -> bool {
+    key(a).zip(key(b)).is_some_and(|(a, b)| a < b)
+}
+
+fn key(resource: RawRef) -> Option<Key> {
+    let mut key = None;
+    guard(|| resource.get_in_any_process().map(|resource| key = Some(Key::of(resource))));
+    key
+}
+
 /// Borrows the resource behind an adaptor. `WEIR_ERROR_INVALID_ARGUMENT` if it is not one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_resource_get_upstream(resource: RawRef, out: *mut RawRef) -> Status {
     let no_adaptor = || Error::InvalidArgument("the resource is not an adaptor".into());
     answer(out, || {
-        debug::bare(resource.get_in_any_process()?)
+        debug::bare(resource.get_in_any_process()?.lent_target())
             .upstream()
             .map(RawRef::from)
             .ok_or_else(no_adaptor)

@@ -4,7 +4,7 @@ use super::pool::Pool;
 use super::pool_properties::PoolProperties;
 use super::property::{WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_STREAM_ORDERED};
 use super::source::Direct;
-use super::{AnyResource, ResourceRef};
+use super::{AnyResource, ResourceRef, follow, lent, unbound};
 use crate::driver::Device;
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
@@ -33,6 +33,26 @@ pub fn get(device: Device) -> Result<AnyResource> {
     Ok(INITIAL.lock().entry(device).or_insert(initial).clone())
 }
 
+/// A ref, valid for good, to the current device's current resource or to that of a followed library
+/// which was set later.
+pub fn borrow() -> Result<ResourceRef<'static>> {
+    let device = match Device::current() {
+        Err(Error::NoDriver(_) | Error::InvalidState(_)) => return Ok(unbound::resource()),
+        device => device?,
+    };
+    let resource = match follow::leader(device)? {
+        Some(users) if !users.is_native() => return Ok(users),
+        Some(other) => other.promote()?,
+        None => get(device)?,
+    };
+    let lent = lent::lend(&resource);
+    // It may be another library's, or have been replaced since it was read.
+    if !is_chosen(device, &resource) && !is_initial(device, &resource) {
+        lent::release(resource);
+    }
+    Ok(lent)
+}
+
 pub fn set(device: Device, resource: ResourceRef<'_>) -> Result<()> {
     resource.require(WEIR_PROPERTY_DEVICE_ACCESSIBLE)?;
     resource.require(WEIR_PROPERTY_STREAM_ORDERED)?;
@@ -44,19 +64,26 @@ pub fn set(device: Device, resource: ResourceRef<'_>) -> Result<()> {
     }
     let owned = Choice { resource: resource.promote()?, prepared: false };
     // Putting back what `get` gave at first is a reset, so that `prepare` still makes a pool.
-    if INITIAL.lock().get(&device).is_some_and(|initial| identical(initial, &owned.resource)) {
+    if is_initial(device, &owned.resource) {
         reset(device);
         return Ok(());
     }
-    // The one replaced may run a user's destructor, so it drops after the lock.
     let replaced = CHOSEN.lock().insert(device, owned);
-    drop(replaced);
+    finish_replacing(device, replaced);
     Ok(())
 }
 
 pub fn reset(device: Device) {
     let replaced = CHOSEN.lock().remove(&device);
-    drop(replaced);
+    finish_replacing(device, replaced);
+}
+
+/// This runs users' code, so it comes after the lock.
+fn finish_replacing(device: Device, replaced: Option<Choice>) {
+    follow::overtake(device);
+    if let Some(replaced) = replaced {
+        lent::release(replaced.resource);
+    }
 }
 
 /// The current resource, with a default pool in place of the initial one, and with peer access
@@ -96,6 +123,14 @@ fn open_to(resource: &AnyResource, peer: Device) -> Result<()> {
         None | Some(Err(Error::Unsupported(_))) => Ok(()),
         Some(result) => result,
     }
+}
+
+fn is_initial(device: Device, resource: &AnyResource) -> bool {
+    INITIAL.lock().get(&device).is_some_and(|initial| identical(initial, resource))
+}
+
+fn is_chosen(device: Device, resource: &AnyResource) -> bool {
+    CHOSEN.lock().get(&device).is_some_and(|choice| identical(&choice.resource, resource))
 }
 
 fn identical(first: &AnyResource, second: &AnyResource) -> bool {

@@ -1,6 +1,7 @@
 //! The borrowed and the owning handle.
 #![allow(unsafe_code)]
 
+use super::lent::Lent;
 use super::table::{Foreign, NATIVE, Vtable};
 use super::{Query, Resource, User, cannot_find_blocks, cannot_record_stream, property};
 use crate::driver::{Device, Stream};
@@ -65,6 +66,13 @@ unsafe impl Send for ResourceRef<'_> {}
 // SAFETY: as above.
 unsafe impl Sync for ResourceRef<'_> {}
 
+/// The owners of one of Weir's resources, at one moment.
+pub(super) struct Owners {
+    /// The same for resources that are owned together.
+    pub id: usize,
+    pub count: usize,
+}
+
 enum Kind<'a> {
     Native(&'a Node),
     Foreign(Foreign<'a>),
@@ -90,6 +98,21 @@ impl<'a> ResourceRef<'a> {
 
     pub fn parts(self) -> (*mut c_void, *const Vtable) {
         (self.object, self.vtable)
+    }
+
+    /// The two words as numbers, to tell one ref from another.
+    pub(super) fn address(self) -> (usize, usize) {
+        (self.object.addr(), self.vtable.addr())
+    }
+
+    pub(super) fn is_native(self) -> bool {
+        matches!(self.kind(), Kind::Native(_))
+    }
+
+    /// `None` for a user's object.
+    pub(super) fn owners(self) -> Option<Owners> {
+        let Kind::Native(Node { owner, .. }) = self.kind() else { return None };
+        Some(Owners { id: owner.as_ptr().addr(), count: owner.strong_count() })
     }
 
     #[inline(always)]
@@ -219,7 +242,31 @@ impl<'a> ResourceRef<'a> {
         }
     }
 
+    /// The resource that a user's object says that it forwards to.
+    pub(super) fn forwards_to(self) -> Option<ResourceRef<'a>> {
+        let mut value = [0; 2 * size_of::<usize>()];
+        let mut query = Query::value(property::WEIR_PROPERTY_FORWARDS_TO, &mut value);
+        if self.is_native() || !self.property(&mut query).ok()? {
+            return None;
+        }
+        // SAFETY: the value is a ref, which the header requires to be null or valid.
+        unsafe {
+            let (object, vtable) =
+                value.as_ptr().cast::<[*mut c_void; 2]>().read_unaligned().into();
+            Self::from_parts(object, vtable.cast()).ok()
+        }
+    }
+
+    /// What a ref from `current::borrow` is bound to. Any other ref is its own target.
+    pub fn lent_target(self) -> Self {
+        self.as_type::<Lent>().map_or(self, |lent| lent.target.as_ref())
+    }
+
     pub fn downcast<R: Resource>(self) -> Option<&'a R> {
+        self.as_type().or_else(|| self.as_type::<Lent>()?.target.as_ref().as_type())
+    }
+
+    fn as_type<R: Resource>(self) -> Option<&'a R> {
         match self.kind() {
             Kind::Native(node) => (&*node.resource as &dyn Any).downcast_ref(),
             Kind::Foreign(_) => None,
@@ -241,8 +288,8 @@ impl<'a> ResourceRef<'a> {
     }
 
     /// A user's object is the same resource whether or not Weir owns it.
-    fn unwrapped(self) -> Self {
-        self.downcast::<User>().map_or(self, User::inner)
+    pub(super) fn unwrapped(self) -> Self {
+        self.downcast::<User>().map_or(self.lent_target(), User::inner)
     }
 
     fn claims_equal(self, other: ResourceRef<'_>) -> bool {
@@ -253,6 +300,9 @@ impl<'a> ResourceRef<'a> {
     }
 
     pub fn promote(self) -> Result<AnyResource> {
+        if let Some(lent) = self.as_type::<Lent>() {
+            return Ok(lent.target.clone());
+        }
         let (object, owner): (_, Arc<Owner>) = match self.kind() {
             Kind::Native(node) => {
                 let dying = || Error::InvalidState("the resource is being destroyed".into());
@@ -303,6 +353,7 @@ impl AnyResource {
         if self._owner.is_some() {
             return Some(self.clone());
         }
-        self.target.promote().ok().filter(|own| own.target.parts() == self.target.parts())
+        let target = self.target.lent_target();
+        target.promote().ok().filter(|own| own.target.parts() == target.parts())
     }
 }

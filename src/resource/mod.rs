@@ -3,13 +3,17 @@
 pub mod adaptor;
 pub mod current;
 pub mod debug;
+pub mod follow;
 mod handle;
+pub mod key;
 pub mod label;
+pub mod lent;
 pub mod pool;
 pub mod pool_properties;
 pub mod property;
 pub mod source;
 mod table;
+mod unbound;
 mod user;
 
 pub use handle::{AnyResource, Node, ResourceRef};

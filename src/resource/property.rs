@@ -18,6 +18,8 @@ pub const WEIR_PROPERTY_IPC: &CStr = c"weir.ipc";
 pub const WEIR_PROPERTY_PEER_ACCESS: &CStr = c"weir.peer_access";
 /// The memory can be registered for GPUDirect RDMA, one extent at a time.
 pub const WEIR_PROPERTY_RDMA: &CStr = c"weir.rdma";
+/// Of a user's object that only forwards to an equal resource: that one's `weir_resource_ref`.
+pub const WEIR_PROPERTY_FORWARDS_TO: &CStr = c"weir.forwards_to";
 
 pub fn missing(name: &CStr) -> Error {
     Error::MissingProperty(name.to_string_lossy().into_owned())

@@ -5,6 +5,7 @@ weir_add_test(c_gpu_contract driver contract.c)
 target_compile_definitions(c_gpu_contract PRIVATE WITH_DRIVER)
 weir_add_test(c_user_resource host user_resource.c)
 weir_add_test(c_current_resource driver current_resource.c)
+weir_add_test(c_followed driver followed.c)
 weir_add_test(c_pool driver pool.c)
 
 weir_add_test(c_no_driver host no_driver.c)

@@ -320,6 +320,10 @@ class World:
             self.cleanups.pop()
         elif name == "weir_driver_pool_export":
             os.close(out.fd)
+        elif name == "weir_current_resource_follow":
+            self.cleanups.append(
+                lambda: self.call("weir_current_resource_unfollow", 0, arguments["user_data"])
+            )
         elif name in ("weir_current_resource_set", "weir_current_resource_prepare"):
             self.cleanups.append(lambda: FUNCTIONS["weir_current_resource_reset"](0))
 

@@ -6,10 +6,16 @@ use crate::resource::{Resource, ResourceRef};
 /// Where a stack's blocks can come from: down each branch, the nearest resource of type `R` or,
 /// without one, the resource at the bottom.
 pub fn branches<R: Resource>(resource: ResourceRef<'_>) -> Vec<ResourceRef<'_>> {
-    let Some(first) = resource.upstream().filter(|_| resource.downcast::<R>().is_none()) else {
+    let resource = resource.lent_target();
+    if resource.upstream().is_none() || resource.downcast::<R>().is_some() {
         return vec![resource];
-    };
+    }
+    upstreams(resource).flat_map(branches::<R>).collect()
+}
+
+/// The resources that this one owns and passes its calls to.
+pub fn upstreams(resource: ResourceRef<'_>) -> impl Iterator<Item = ResourceRef<'_>> {
     let second = resource.downcast().map(Fallback::second_upstream);
     let second = second.or(resource.downcast().map(Routing::second_upstream));
-    [first].into_iter().chain(second).flat_map(branches::<R>).collect()
+    resource.upstream().into_iter().chain(second)
 }

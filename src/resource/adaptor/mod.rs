@@ -21,6 +21,7 @@ mod tracking;
 pub use alignment::MinimumAlignment;
 pub(super) use blocks::Blocks;
 pub use branches::branches;
+pub(super) use branches::upstreams;
 pub use failure_callback::{Failure, FailureCallback};
 pub use fallback::Fallback;
 pub(super) use forward::{Adaptor, Call};

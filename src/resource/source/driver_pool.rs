@@ -75,6 +75,12 @@ impl DriverPool {
         self.pool.handle()
     }
 
+    /// Has the driver release all idle memory at each synchronization, unless the pool is borrowed.
+    pub fn stop_caching(&self) -> Result<()> {
+        let _entered = self.home.context.enter()?;
+        if self.pool.is_owned() { self.pool.set_release_threshold(0) } else { Ok(()) }
+    }
+
     pub fn export(&self) -> Result<(ExportKind, [u8; 64])> {
         let cause = "the pool was not made with an export handle type";
         let kind = self.export.ok_or_else(|| Error::Unsupported(cause.into()))?;
