@@ -226,3 +226,7 @@ struct held {
 
 }  // namespace detail
 }  // namespace weir
+
+template <weir::ordering Ordering, class... Properties>
+struct std::hash<weir::basic_any_resource<Ordering, Properties...>>
+    : std::hash<weir::basic_resource_ref<Ordering, Properties...>> {};

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <type_traits>
 #include <vector>
+#include <weir/owning_ref.hpp>
 #include <weir/resources.hpp>
 
 namespace weir {
@@ -98,6 +99,10 @@ class buffer {
 
   resource_ref_type resource() const {
     return resource_ref_type(weir_buffer_memory_resource(c_.get()));
+  }
+  template <class = void>
+  owning_ref<resource_ref_type> resource() && {
+    return resource();
   }
 
   weir::memory_type memory_type() const {
@@ -223,7 +228,7 @@ class buffer {
   static weir_buffer* make(stream_ref stream, const Handle& resource, std::size_t count,
                            std::size_t alignment) {
     return detail::result_of<weir_buffer*>(
-        detail::is_ref<Handle> ? weir_buffer_create_borrowing : weir_buffer_create,
+        detail::keeps_alive(resource) ? weir_buffer_create : weir_buffer_create_borrowing,
         resource.native_handle(), stream.get(), bytes(count),
         detail::at_least(alignment, alignof(T)));
   }

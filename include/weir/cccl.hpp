@@ -6,17 +6,13 @@
 
 #include <cuda/memory_resource>
 #include <cuda/version>
+#include <weir/detail/cccl_erasure.hpp>
 #include <weir/detail/stand_in.hpp>
 #include <weir/weir.hpp>
 
 #if CCCL_VERSION < 3002000 && !defined(LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
 #error "this version of CCCL needs -DLIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE"
 #endif
-
-// CCCL's refs point at whatever they are made from, and a Weir ref is usually a parameter that is
-// about to go. So CCCL's constructors must pass a Weir ref by, and leave it to convert itself. In
-// the versions known here they are told to; in later ones a ref lacks the tags that they ask for.
-#define WEIR_DETAIL_CCCL_IS_KNOWN (CCCL_VERSION < 3006000)
 
 namespace weir::detail {
 
@@ -61,6 +57,9 @@ template <ordering Ordering, class... Properties, class Tag>
 detail::if_tag_of<Tag, Properties...> get_property(
     const basic_any_resource<Ordering, Properties...>&, Tag) noexcept {}
 
+// CCCL's refs point at whatever they are made from, and a Weir ref is usually a parameter that is
+// about to go. So CCCL's constructors must pass a Weir ref by, and leave it to convert itself. In
+// the versions known here they are told to; in later ones a ref lacks the tags that they ask for.
 #if WEIR_DETAIL_CCCL_IS_KNOWN
 template <ordering Ordering, class... Properties, class Tag>
 detail::if_tag_of<Tag, Properties...> get_property(
@@ -115,9 +114,9 @@ struct cccl_handle<::cuda::mr::any_synchronous_resource<Tags...>>
 
 /// A Weir ref as a resource in CCCL's eyes.
 template <class... Tags>
-class cccl_stand_in {
+class cccl_stand_in : public holds_stand_in {
  public:
-  explicit cccl_stand_in(stand_in_key key) noexcept : state_(key) {}
+  explicit cccl_stand_in(stand_in_key key) noexcept : holds_stand_in(stand_in(key)) {}
 
   void* allocate_sync(std::size_t bytes, std::size_t alignment) {
     return state_.calls().allocate_sync(bytes, alignment);
@@ -162,9 +161,6 @@ class cccl_stand_in {
       return try_get_property(self.state_.calls(), Tag{}).value();
     }
   }
-
- private:
-  stand_in state_;
 };
 
 template <class Target, class Object>
@@ -196,6 +192,18 @@ struct borrowing<Ref, std::enable_if_t<!cccl_handle<Ref>::owns>> {
     return borrow_object<Wanted...>(intern<Ref>(ref, ref));
   }
 };
+
+#ifdef WEIR_DETAIL_SEES_THROUGH_CCCL
+/// A handle of CCCL's to one of Weir's resources is equal to that resource.
+template <class Handle>
+struct forwarding<Handle, std::void_t<decltype(cccl_handle<Handle>::owns)>> {
+  static weir_resource_ref target(const Handle& handle) noexcept {
+    const void* object = ::cuda::__any_cast<void>(&handle);
+    const synchronous_calls* ours = object ? handle_in(handle.type(), object) : nullptr;
+    return ours ? ours->native_handle() : weir_resource_ref{};
+  }
+};
+#endif
 
 #if CCCL_VERSION >= 3001000
 /// CCCL's own resources report exhaustion as a CUDA error.
@@ -251,4 +259,8 @@ struct cuda::__unsatisfied_interface<Interface, weir::basic_resource_ref<Orderin
                                      ::cuda::std::enable_if_t<::cuda::std::is_class_v<Interface>>> {
   using type = weir::detail::interface_without_methods;
 };
+template <class Interface, class Ref>
+struct cuda::__unsatisfied_interface<Interface, weir::owning_ref<Ref>,
+                                     ::cuda::std::enable_if_t<::cuda::std::is_class_v<Interface>>>
+    : cuda::__unsatisfied_interface<Interface, Ref> {};
 #endif

@@ -1,14 +1,46 @@
-// Weir as the ResourceT of NanoVDB's CUDA builders. It needs no NanoVDB header.
+// Weir as the ResourceT of NanoVDB's CUDA builders, and NanoVDB's resources as Weir's. It needs no
+// NanoVDB header.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
 #include <weir/resources.hpp>
 
+namespace nanovdb::cuda {
+class DeviceResource;
+class MallocResource;
+class PinnedResource;
+template <class>
+struct AsyncFromSync;
+template <class>
+struct ResourceRef;
+}  // namespace nanovdb::cuda
+
 namespace weir {
 namespace detail {
+
+template <>
+struct bridged_property<::nanovdb::cuda::DeviceResource, device_accessible> : std::true_type {};
+template <>
+struct bridged_property<::nanovdb::cuda::MallocResource, device_accessible> : std::true_type {};
+template <>
+struct bridged_property<::nanovdb::cuda::PinnedResource, device_accessible> : std::true_type {};
+template <>
+struct bridged_property<::nanovdb::cuda::PinnedResource, host_accessible> : std::true_type {};
+
+/// NanoVDB's wrappers reach the same memory as what they wrap.
+template <class Wrapped, class Property>
+using same_access_as = std::bool_constant<is_among<Property, host_accessible, device_accessible> &&
+                                          has_property_v<Wrapped, Property>>;
+template <class Wrapped, class Property>
+struct bridged_property<::nanovdb::cuda::AsyncFromSync<Wrapped>, Property>
+    : same_access_as<Wrapped, Property> {};
+template <class Wrapped, class Property>
+struct bridged_property<::nanovdb::cuda::ResourceRef<Wrapped>, Property>
+    : same_access_as<Wrapped, Property> {};
 
 /// NanoVDB keeps one default-made resource for the whole process, and frees through it on any
 /// device and at any time. So each block remembers, and keeps alive, the resource that served it.
@@ -47,7 +79,8 @@ class served_blocks {
 
 }  // namespace detail
 
-/// A default-made one allocates from whichever resource is current at each call. Any instance may
+/// A default-made one allocates from whichever resource is current at each call. If none has been
+/// set, it makes a device pool current, as weir_current_resource_prepare does. Any instance may
 /// free any other's blocks. A failure throws, as NanoVDB requires.
 class nanovdb_resource {
  public:
@@ -90,6 +123,28 @@ class nanovdb_resource {
     nanovdb_resource().deallocate_async(ptr, bytes, alignment, stream);
   }
 
+  /// The same four calls with a literal 0 for the null stream.
+  template <std::uintptr_t = WEIR_DETAIL_NULL_STREAM>
+  [[nodiscard]] void* allocate_async(std::size_t bytes, std::size_t alignment,
+                                     std::nullptr_t) const {
+    return allocate_async(bytes, alignment, stream_ref());
+  }
+  template <std::uintptr_t = WEIR_DETAIL_NULL_STREAM>
+  void deallocate_async(void* ptr, std::size_t bytes, std::size_t alignment,
+                        std::nullptr_t) const noexcept {
+    deallocate_async(ptr, bytes, alignment, stream_ref());
+  }
+  template <std::uintptr_t = WEIR_DETAIL_NULL_STREAM>
+  [[nodiscard]] static void* allocateAsync(std::size_t bytes, std::size_t alignment,
+                                           std::nullptr_t) {
+    return allocateAsync(bytes, alignment, stream_ref());
+  }
+  template <std::uintptr_t = WEIR_DETAIL_NULL_STREAM>
+  static void deallocateAsync(void* ptr, std::size_t bytes, std::size_t alignment,
+                              std::nullptr_t) noexcept {
+    deallocateAsync(ptr, bytes, alignment, stream_ref());
+  }
+
   friend bool operator==(const nanovdb_resource&, const nanovdb_resource&) noexcept { return true; }
   friend bool operator!=(const nanovdb_resource&, const nanovdb_resource&) noexcept {
     return false;
@@ -101,7 +156,12 @@ class nanovdb_resource {
   using block = detail::served_blocks::block;
 
   block choose(std::size_t bytes, std::size_t alignment) const {
-    return {resource_ ? resource_ : current_resource(), bytes, alignment};
+    return {resource_ ? resource_ : prepared(), bytes, alignment};
+  }
+
+  static any_resource<device_accessible> prepared() {
+    return any_resource<device_accessible>(
+        detail::create(weir_current_resource_prepare, current_device));
   }
 
   static void* remember(void* ptr, const block& served, std::optional<stream_ref> stream) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <weir/detail/conversion.hpp>
 
 namespace weir {
@@ -12,13 +13,10 @@ namespace weir {
 template <ordering Ordering, class... Properties>
 class basic_resource_ref : public detail::handle<Ordering, Properties...> {
  public:
-  /// Borrows the current device's current resource, as it is now. Throws if that lacks a property.
+  /// Binds to the current device's current resource as it is now, and stays valid when that is
+  /// replaced: see weir_current_resource_borrow. Throws if that lacks a property.
   basic_resource_ref(std::nullptr_t = nullptr) {
-    auto* current =
-        detail::result_of<weir_any_resource*>(weir_current_resource_get, current_device);
-    const weir_resource_ref resource = weir_any_resource_ref(current);
-    weir_any_resource_release(current);
-    this->raw_ = this->checked(resource);
+    this->raw_ = this->checked(detail::result_of<weir_resource_ref>(weir_current_resource_borrow));
   }
 
   /// Borrows a resource of any type, or the one behind a raw or smart pointer. A null pointer means
@@ -57,20 +55,20 @@ class basic_resource_ref : public detail::handle<Ordering, Properties...> {
   friend bool operator!=(const basic_resource_ref& ref, std::nullptr_t) noexcept { return !!ref; }
   friend bool operator!=(std::nullptr_t, const basic_resource_ref& ref) noexcept { return !!ref; }
 
-  /// With a pointer to a resource, or with a ref of RMM's or CCCL's.
-  template <class Other, detail::if_pointer_like<Other> = 0>
+  /// With a resource of any other type, a pointer to one, or a ref of RMM's or CCCL's.
+  template <class Other, detail::if_foreign<Other> = 0>
   friend bool operator==(const basic_resource_ref& ref, const Other& other) {
     return ref.is_same_as(other);
   }
-  template <class Other, detail::if_pointer_like<Other> = 0>
+  template <class Other, detail::if_foreign<Other> = 0>
   friend bool operator==(const Other& other, const basic_resource_ref& ref) {
     return ref.is_same_as(other);
   }
-  template <class Other, detail::if_pointer_like<Other> = 0>
+  template <class Other, detail::if_foreign<Other> = 0>
   friend bool operator!=(const basic_resource_ref& ref, const Other& other) {
     return !ref.is_same_as(other);
   }
-  template <class Other, detail::if_pointer_like<Other> = 0>
+  template <class Other, detail::if_foreign<Other> = 0>
   friend bool operator!=(const Other& other, const basic_resource_ref& ref) {
     return !ref.is_same_as(other);
   }
@@ -122,6 +120,10 @@ using resource_ref = basic_resource_ref<ordering::stream_ordered, Properties...>
 template <class... Properties>
 using synchronous_resource_ref = basic_resource_ref<ordering::synchronous, Properties...>;
 
+/// The stream-ordered ref, by the name that it has in RMM and had in CCCL before 3.1.
+template <class... Properties>
+using async_resource_ref = resource_ref<Properties...>;
+
 /// What replaces `rmm::mr::device_memory_resource*`.
 using device_resource_ref = resource_ref<device_accessible>;
 
@@ -134,3 +136,10 @@ inline constexpr bool is_ref<basic_resource_ref<Ordering, Properties...>> = true
 
 }  // namespace detail
 }  // namespace weir
+
+template <weir::ordering Ordering, class... Properties>
+struct std::hash<weir::basic_resource_ref<Ordering, Properties...>> {
+  std::size_t operator()(const weir::detail::synchronous_calls& handle) const noexcept {
+    return weir_resource_hash(handle.native_handle());
+  }
+};

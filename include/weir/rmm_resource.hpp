@@ -11,22 +11,27 @@ inline namespace WEIR_DETAIL_RMM_NAMESPACE {
 /// Derives from rmm::mr::device_memory_resource where that exists, and is otherwise a resource by
 /// CCCL's concept. It throws rmm::out_of_memory, and rmm::bad_alloc for Weir's other failures.
 /// Every block is aligned to at least 256, as RMM's users expect.
-class rmm_resource final
+class rmm_resource final :
 #if WEIR_RMM_HAS_BASE_CLASS
-    : public ::rmm::mr::device_memory_resource
+    public ::rmm::mr::device_memory_resource,
 #endif
-{
+    public detail::holds_stand_in {
  public:
   /// An owning handle is kept alive; a ref or a pointer is borrowed. `null_stream` is what a null
   /// stream means in calls from RMM: by default, what it means in the code that makes this object.
   explicit rmm_resource(detail::held<any_resource<device_accessible>> resource,
                         stream_ref null_stream = {})
-      : state_(std::move(resource.handle), null_stream) {}
+      : holds_stand_in({std::move(resource.handle), null_stream}) {}
 
-  explicit rmm_resource(detail::stand_in_key key) noexcept : state_(key) {}
+  explicit rmm_resource(detail::stand_in_key key) noexcept
+      : holds_stand_in(detail::stand_in(key)) {}
 
   device_resource_ref get_upstream_resource() const {
     return device_resource_ref(state_.calls().native_handle());
+  }
+  template <class = void>
+  owning_ref<device_resource_ref> get_upstream_resource() && {
+    return get_upstream_resource();
   }
 
 #if !WEIR_RMM_HAS_BASE_CLASS
@@ -62,9 +67,6 @@ class rmm_resource final
 #endif
 
  private:
-  template <class, class>
-  friend struct detail::forwarding;
-
   template <class Allocate>
   static void* as_rmm(Allocate allocate) {
     try {
@@ -116,9 +118,16 @@ class rmm_resource final
     return detail::at_least(alignment, default_alignment);
   }
 #endif
-
-  detail::stand_in state_;
 };
 
 }  // namespace WEIR_DETAIL_RMM_NAMESPACE
 }  // namespace weir
+
+#if CCCL_VERSION < 3002000
+/// These refs are equal only if their tables are, so one to the class gets its base's table.
+template <cuda::mr::_AllocType Kind>
+inline constexpr auto
+    cuda::mr::__alloc_vtable<Kind, cuda::mr::_WrapperType::_Reference, weir::rmm_resource> =
+        cuda::mr::__alloc_vtable<Kind, cuda::mr::_WrapperType::_Reference,
+                                 rmm::mr::device_memory_resource>;
+#endif

@@ -10,7 +10,7 @@ namespace weir {
 /// must outlive it. For one thread at a time.
 class scratch_pool {
  public:
-  /// From the current resource, by default.
+  /// By default from the resource that is current now, which it may outlive.
   explicit scratch_pool(device_resource_ref resource = nullptr)
       : c_(detail::result_of<weir_scratch*>(weir_scratch_create, resource.native_handle())) {}
 

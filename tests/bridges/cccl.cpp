@@ -155,6 +155,24 @@ void ownership_survives_a_pass_through_either_kind_of_ref() {
   CHECK(alive.expired());
   allocate_and_free(owner);
 }
+
+template <class Resource>
+void a_ref_survives_a_move_of_cccls_owner(Resource resource) {
+  static_assert(std::is_nothrow_move_constructible_v<Resource>);
+  mr::any_resource<mr::device_accessible> owner(resource);
+  device_ref ref = owner;
+  auto moved = std::move(owner);
+  CHECK(ref == device_ref(moved));
+  allocate_and_free(ref);
+}
+
+void refs_survive_moves_of_cccls_owners() {
+  const weir::device_pool pool;
+  a_ref_survives_a_move_of_cccls_owner(pool);
+  a_ref_survives_a_move_of_cccls_owner(weir::any_resource<weir::device_accessible>(pool));
+  a_ref_survives_a_move_of_cccls_owner(weir::limit_adaptor(pool, MIB));
+  a_ref_survives_a_move_of_cccls_owner(weir::fallback_adaptor(pool, weir::device_resource()));
+}
 #endif
 
 }  // namespace
@@ -168,5 +186,6 @@ int main() {
 #if CCCL_VERSION >= 3002000
   RUN(a_cccl_copy_keeps_a_buffer_resource_alive());
   RUN(ownership_survives_a_pass_through_either_kind_of_ref());
+  RUN(refs_survive_moves_of_cccls_owners());
 #endif
 }

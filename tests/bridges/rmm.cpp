@@ -1,5 +1,6 @@
 // The RMM bridge, as far as it goes without the CUDA runtime. gpu.cu has the rest.
 #include "call_chain.hpp"
+#include "rmm_handles.hpp"
 #include "rmm_support.hpp"
 
 namespace {
@@ -155,6 +156,10 @@ int main() {
   RUN(an_rmm_resource_is_an_upstream());
   RUN(refs_do_not_depend_on_the_variables_they_were_made_from());
   RUN(a_call_chain_works_at_every_stage_of_migration());
+  RUN(handles::rmms_refs_to_one_pool_are_equal());
+  RUN(handles::a_wrapped_pool_is_the_same_key_as_the_pool());
+  RUN(handles::a_ref_from_a_temporary_converts_and_owns());
+  RUN(handles::a_null_argument_binds_to_whichever_was_set_last());
   RUN(host_refs_convert_both_ways());
 #if WEIR_RMM_HAS_BASE_CLASS
   RUN(a_pointer_comes_back_as_itself_and_a_stand_in_is_reused());

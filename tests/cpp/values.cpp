@@ -2,7 +2,6 @@
 #include <weir_kit.h>
 
 #include <numeric>
-#include <weir/nanovdb.hpp>
 
 #include "support.hpp"
 
@@ -177,33 +176,6 @@ void sync_from_async_memory_is_ready_on_any_stream() {
   kit_stream_destroy(stream);
 }
 
-// NanoVDB makes these calls, with a raw stream, on a static default instance and on copies.
-void nanovdb_frees_to_the_resource_that_served() {
-  static weir::nanovdb_resource standard;
-  constexpr std::size_t alignment = weir::nanovdb_resource::DEFAULT_ALIGNMENT;
-  static_assert(alignment >= 32);
-  const weir::device_pool first, second;
-  weir::set_current_resource(first);
-  void* ordered = standard.allocate_async(100, alignment, weir_stream{});
-  void* at_once = standard.allocate(100, alignment);
-  weir::set_current_resource(second);
-  void* older_seam = weir::nanovdb_resource::allocateAsync(100, alignment, weir_stream{});
-  weir::reset_current_resource();
-  weir::nanovdb_resource bound(second);
-  CHECK(bound == standard && !(bound != standard));
-  void* chosen = bound.allocate_async(100, alignment, weir_stream{});
-  CHECK(first.statistics().live_bytes == 512 && second.statistics().live_bytes == 512);
-
-  bound.deallocate_async(ordered, 100, alignment, weir_stream{});
-  standard.deallocate(at_once, 100, alignment);
-  weir::nanovdb_resource::deallocateAsync(older_seam, 100, alignment, weir_stream{});
-  standard.deallocate_async(chosen, 100, alignment, weir_stream{});
-  standard.deallocate_async(standard.allocate_async(0, alignment, nullptr), 0, alignment, nullptr);
-  CHECK(first.statistics().live_bytes == 0 && second.statistics().live_bytes == 0);
-  CHECK_CONTAINS(standard_error_of([&] { standard.deallocate(chosen, 100, alignment); }),
-                 "not a live");
-}
-
 }  // namespace
 
 int main() {
@@ -223,5 +195,4 @@ int main() {
   RUN(a_scalar_waits_for_its_stream());
   RUN(scratch_is_reused_until_it_is_outgrown());
   RUN(sync_from_async_memory_is_ready_on_any_stream());
-  RUN(nanovdb_frees_to_the_resource_that_served());
 }

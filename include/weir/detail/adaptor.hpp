@@ -2,7 +2,7 @@
 #pragma once
 
 #include <utility>
-#include <weir/any_resource.hpp>
+#include <weir/owning_ref.hpp>
 
 namespace weir::detail {
 
@@ -10,10 +10,14 @@ namespace weir::detail {
 template <class Upstream, class Handle = any_resource_for<Upstream>>
 class adaptor : public Handle {
  public:
-  /// Valid as long as the adaptor.
+  /// Valid as long as the adaptor. From a temporary, it owns the upstream.
   handle_for<basic_resource_ref, Upstream> get_upstream_resource() const {
     return handle_for<basic_resource_ref, Upstream>(
         result_of<weir_resource_ref>(weir_resource_get_upstream, this->native_handle()));
+  }
+  template <class = void>
+  owning_ref<handle_for<basic_resource_ref, Upstream>> get_upstream_resource() && {
+    return get_upstream_resource();
   }
 
  protected:

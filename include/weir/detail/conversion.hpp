@@ -108,9 +108,13 @@ using why_not_own =
 template <class Source, class Self>
 using other_than = std::enable_if_t<!std::is_same_v<bare<Source>, Self>, int>;
 
+/// A pointer, another library's ref, or a resource that is not one of Weir's handles.
 template <class Type>
-using if_pointer_like =
-    std::enable_if_t<std::is_pointer_v<Type> || is_foreign_ref<Type>::value, int>;
+using if_foreign = std::enable_if_t<
+    std::disjunction_v<std::is_pointer<Type>, is_foreign_ref<Type>,
+                       std::conjunction<std::negation<std::is_base_of<synchronous_calls, Type>>,
+                                        is_resource_class<Type>>>,
+    int>;
 
 template <class Reason>
 using if_allowed = std::enable_if_t<std::is_void_v<Reason>, int>;

@@ -135,6 +135,21 @@ struct functions {
   }
 };
 
+inline void require_size(const char* property, std::size_t expected, std::size_t size) {
+  if (size == expected) return;
+  throw invalid_argument(std::string("the property \"") + property + "\" has a value of " +
+                         std::to_string(expected) + " bytes, not " + std::to_string(size));
+}
+
+inline weir_status copy_target(weir_resource_ref target, void* value, std::size_t size) noexcept {
+  if (!target.vtable) return WEIR_ERROR_MISSING_PROPERTY;
+  if (!value) return WEIR_OK;
+  return contain([&] {
+    require_size(WEIR_PROPERTY_FORWARDS_TO, sizeof target, size);
+    std::memcpy(value, &target, sizeof target);
+  });
+}
+
 template <class Property, class R>
 weir_status copy_property([[maybe_unused]] const R& resource, void* value, std::size_t size) {
   using Value = property_value_t<Property>;
@@ -142,11 +157,7 @@ weir_status copy_property([[maybe_unused]] const R& resource, void* value, std::
   constexpr std::size_t expected =
       std::is_void_v<Value> ? 0 : sizeof(std::conditional_t<std::is_void_v<Value>, char, Value>);
   return contain([&] {
-    if (size != expected) {
-      throw invalid_argument(std::string("the property \"") + property_name<Property>::get() +
-                             "\" has a value of " + std::to_string(expected) + " bytes, not " +
-                             std::to_string(size));
-    }
+    require_size(property_name<Property>::get(), expected, size);
     if constexpr (!std::is_void_v<Value>) {
       const Value answer = get_property(resource, Property{});
       std::memcpy(value, &answer, sizeof answer);
@@ -168,9 +179,12 @@ struct table;
 
 template <class R, template <class> class Form, class... Properties, bool Synchronous>
 struct table<R, Form, property_list<Properties...>, Synchronous> {
-  static weir_status property([[maybe_unused]] void* object, [[maybe_unused]] const char* name,
-                              [[maybe_unused]] void* value,
-                              [[maybe_unused]] std::size_t size) noexcept {
+  static weir_status property(void* object, const char* name, void* value,
+                              std::size_t size) noexcept {
+    if (std::strcmp(name, WEIR_PROPERTY_FORWARDS_TO) == 0) {
+      return copy_target(forwarding<std::remove_const_t<R>>::target(Form<R>::resource(object)),
+                         value, size);
+    }
     weir_status status = WEIR_ERROR_MISSING_PROPERTY;
     (void)((std::strcmp(name, property_name<Properties>::get()) == 0 &&
             (status = copy_property<Properties>(Form<R>::resource(object), value, size), true)) ||

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <iosfwd>
 #include <optional>
 #include <weir/detail/erase.hpp>
 
@@ -28,6 +30,9 @@ constexpr std::size_t at_least(std::size_t alignment, std::size_t least) noexcep
 /// refused changes nothing, and says so on standard error.
 class synchronous_calls {
  public:
+  /// NanoVDB asks this of a resource.
+  static constexpr std::size_t DEFAULT_ALIGNMENT = default_alignment;
+
   [[nodiscard]] void* allocate_sync(std::size_t bytes,
                                     std::size_t alignment = default_alignment) const {
     return allocate_by<weir_allocate_sync>(bytes, alignment);
@@ -58,6 +63,27 @@ class synchronous_calls {
   }
   friend bool operator!=(const synchronous_calls& a, const synchronous_calls& b) noexcept {
     return !(a == b);
+  }
+
+  /// For sorted containers: see weir_resource_less. An empty handle comes first.
+  friend bool operator<(const synchronous_calls& a, const synchronous_calls& b) noexcept {
+    return a && b ? weir_resource_less(a.raw_, b.raw_) : !a && b;
+  }
+  friend bool operator>(const synchronous_calls& a, const synchronous_calls& b) noexcept {
+    return b < a;
+  }
+  friend bool operator<=(const synchronous_calls& a, const synchronous_calls& b) noexcept {
+    return !(b < a);
+  }
+  friend bool operator>=(const synchronous_calls& a, const synchronous_calls& b) noexcept {
+    return !(a < b);
+  }
+
+  /// Prints an address: for a ref made from a pointer, that pointer.
+  template <class Char, class Traits>
+  friend std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& out,
+                                                      const synchronous_calls& handle) {
+    return out << handle.raw_.object;
   }
 
  protected:
@@ -114,6 +140,26 @@ class stream_ordered_calls : public synchronous_calls {
   }
   void deallocate_async(void* ptr, std::size_t bytes, stream_ref stream) const noexcept {
     deallocate(stream, ptr, bytes);
+  }
+
+  /// In these calls a literal 0 can only be the null stream.
+  template <std::uintptr_t = WEIR_DETAIL_NULL_STREAM>
+  [[nodiscard]] void* allocate_async(std::size_t bytes, std::size_t alignment,
+                                     std::nullptr_t) const {
+    return allocate(stream_ref(), bytes, alignment);
+  }
+  template <std::uintptr_t = WEIR_DETAIL_NULL_STREAM>
+  [[nodiscard]] void* allocate_async(std::size_t bytes, std::nullptr_t) const {
+    return allocate(stream_ref(), bytes);
+  }
+  template <std::uintptr_t = WEIR_DETAIL_NULL_STREAM>
+  void deallocate_async(void* ptr, std::size_t bytes, std::size_t alignment,
+                        std::nullptr_t) const noexcept {
+    deallocate(stream_ref(), ptr, bytes, alignment);
+  }
+  template <std::uintptr_t = WEIR_DETAIL_NULL_STREAM>
+  void deallocate_async(void* ptr, std::size_t bytes, std::nullptr_t) const noexcept {
+    deallocate(stream_ref(), ptr, bytes);
   }
 };
 

@@ -40,6 +40,21 @@ struct async_suffix {
   }
 };
 
+/// NanoVDB 13.0.
+struct camel_case {
+  template <class R>
+  static auto allocate(R& r, weir_stream stream, std::size_t bytes, std::size_t alignment)
+      -> decltype(r.allocateAsync(bytes, alignment, stream)) {
+    return r.allocateAsync(bytes, alignment, stream);
+  }
+  template <class R>
+  static auto deallocate(R& r, weir_stream stream, void* ptr, std::size_t bytes,
+                         std::size_t alignment)
+      -> decltype(void(r.deallocateAsync(ptr, bytes, alignment, stream))) {
+    r.deallocateAsync(ptr, bytes, alignment, stream);
+  }
+};
+
 /// RMM's original calls. The library refuses a result that is not aligned as asked.
 struct no_alignment {
   template <class R>
@@ -100,7 +115,7 @@ template <class R>
 using ordered_methods = std::conditional_t<
     rounds_sizes<R>::value, speaks<no_alignment, R, weir_stream>,
     std::disjunction<speaks<stream_first, R, weir_stream>, speaks<async_suffix, R, weir_stream>,
-                     speaks<no_alignment, R, weir_stream>>>;
+                     speaks<no_alignment, R, weir_stream>, speaks<camel_case, R, weir_stream>>>;
 template <class R>
 using synchronous_methods = std::disjunction<speaks<sync_suffix, R>, speaks<no_stream, R>>;
 

@@ -87,6 +87,19 @@ class stand_in : private stream_ordered_calls {
   any_synchronous_resource<> owner_;
 };
 
+/// The base of every stand-in, by which one is known after another library has erased its type.
+class holds_stand_in {
+ public:
+  friend const stream_ordered_calls& calls_of(const holds_stand_in& holder) noexcept {
+    return holder.state_.calls();
+  }
+
+ protected:
+  explicit holds_stand_in(stand_in state) noexcept : state_(std::move(state)) {}
+
+  stand_in state_;
+};
+
 template <class Object>
 Object& stand_in_for(weir_resource_ref resource, stream_ref null_stream) {
   const stand_in_key key{resource, null_stream.get()};
