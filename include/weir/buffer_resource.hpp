@@ -10,6 +10,8 @@
 #include <string>
 #include <utility>
 #include <vector>
+#include <weir/options.hpp>
+#include <weir/owning_ref.hpp>
 #include <weir/pool_properties.hpp>
 #include <weir/reservation.hpp>
 #include <weir/spillable.hpp>
@@ -32,8 +34,7 @@ struct reserved {
 };
 
 struct buffer_resource_settings {
-  /// Without them, pinned memory is disabled.
-  std::optional<pool_properties> pinned{};
+  std::optional<pool_properties> pinned = pinned_memory_disabled;
   /// Without it, no thread checks the device limit.
   std::optional<std::chrono::nanoseconds> spill_check = std::chrono::milliseconds(1);
   std::size_t stream_count = 16;
@@ -44,7 +45,7 @@ struct buffer_resource_settings {
 /// Copies share it. So do its reservations, its buffers, and owning handles to its resources.
 class buffer_resource {
  public:
-  using options = std::vector<std::pair<std::string, std::string>>;
+  using options = detail::options;
 
   /// With no limits.
   explicit buffer_resource(const any_resource<device_accessible>& device,
@@ -55,6 +56,13 @@ class buffer_resource {
             settings.spill_check ? settings.spill_check->count() : -1, settings.stream_count,
             native_or_null(settings.statistics))) {}
 
+  /// With pinned_memory_disabled or what pinned_pool_properties_from_options gives. It is a
+  /// template so that braces still mean the settings.
+  template <class Pinned,
+            std::enable_if_t<std::is_same_v<Pinned, std::optional<pool_properties>>, int> = 0>
+  buffer_resource(const any_resource<device_accessible>& device, const Pinned& pinned)
+      : buffer_resource(device, buffer_resource_settings{pinned}) {}
+
   /// Becomes another owner.
   explicit buffer_resource(const weir_buffer_resource* native)
       : c_(detail::result_of<weir_buffer_resource*>(weir_buffer_resource_clone, native)) {}
@@ -63,14 +71,10 @@ class buffer_resource {
   static buffer_resource from_options(const any_resource<device_accessible>& device,
                                       const options& given = {},
                                       const std::optional<weir::statistics>& shared = {}) {
-    std::vector<const char*> keys, values;
-    for (const auto& [key, value] : given) {
-      keys.push_back(key.c_str());
-      values.push_back(value.c_str());
-    }
+    const detail::c_options c(given);
     const Owner made(detail::result_of<weir_buffer_resource*>(
-        weir_buffer_resource_from_options_sharing, device.native_handle(), keys.data(),
-        values.data(), given.size(), native_or_null(shared)));
+        weir_buffer_resource_from_options_sharing, device.native_handle(), c.keys.data(),
+        c.values.data(), given.size(), native_or_null(shared)));
     return buffer_resource(made.get());
   }
 
@@ -93,7 +97,25 @@ class buffer_resource {
         detail::result_of<weir_resource_ref>(weir_buffer_resource_pinned_ref, c_.get()));
   }
 
-  std::optional<resource_ref<host_accessible, device_accessible>> try_pinned_mr() const {
+  /// From a temporary, the same three keep all of this alive.
+  template <class = void>
+  owning_ref<device_resource_ref> device_mr() && {
+    return device_mr();
+  }
+  template <class = void>
+  owning_ref<resource_ref<host_accessible>> host_mr() && {
+    return host_mr();
+  }
+  template <class = void>
+  owning_ref<resource_ref<host_accessible, device_accessible>> pinned_mr() && {
+    return pinned_mr();
+  }
+
+  /// The result keeps all of this alive. The tag keeps the linker from taking this function for the
+  /// one in older code, whose result has another layout.
+  [[gnu::abi_tag("owning")]]
+  std::optional<owning_ref<resource_ref<host_accessible, device_accessible>>> try_pinned_mr()
+      const {
     if (!weir_buffer_resource_try_pinned_ref(c_.get()).vtable) return std::nullopt;
     return pinned_mr();
   }

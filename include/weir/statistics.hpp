@@ -11,6 +11,15 @@ namespace weir {
 using statistic = weir_statistic;
 using memory_record = weir_memory_record;
 
+/// How a report entry shows its figures.
+enum class formatter : weir_formatter {
+  plain = WEIR_FORMAT_DEFAULT,
+  bytes = WEIR_FORMAT_BYTES,
+  duration = WEIR_FORMAT_DURATION,
+  hit_rate = WEIR_FORMAT_HIT_RATE,
+  memory_throughput = WEIR_FORMAT_MEMORY_THROUGHPUT,
+};
+
 /// Named figures, for BufferResources to share. Copies share them.
 class statistics {
  public:
@@ -32,6 +41,30 @@ class statistics {
 
   statistic get(const std::string& name) const {
     return detail::struct_of<statistic>(weir_statistics_get, c_.get(), name.c_str());
+  }
+
+  memory_record get_scope(const std::string& name) const {
+    return detail::struct_of<memory_record>(weir_statistics_get_scope, c_.get(), name.c_str());
+  }
+
+  void add_report_entry(const std::string& name, const std::vector<std::string>& figures,
+                        formatter format) const {
+    std::vector<const char*> names;
+    for (const auto& figure : figures) names.push_back(figure.c_str());
+    check(weir_statistics_add_report_entry(c_.get(), name.c_str(), names.data(), names.size(),
+                                           static_cast<weir_formatter>(format)));
+  }
+
+  void merge(const statistics& other) const {
+    check(weir_statistics_merge(c_.get(), other.c_.get()));
+  }
+
+  std::string serialize() const { return detail::text_of(weir_statistics_serialize, c_.get()); }
+
+  static statistics deserialize(const std::string& serialized) {
+    const detail::unique<weir_statistics, weir_statistics_release> made(
+        detail::result_of<weir_statistics*>(weir_statistics_deserialize, serialized.c_str()));
+    return statistics(made.get());
   }
 
   /// For people. Each of a BufferResource's resources that is given adds a row.

@@ -399,6 +399,11 @@ typedef struct weir_memory_record {
 } weir_memory_record;
 
 /**
+ * One of the `WEIR_FORMAT_` values, which say how a report entry shows its figures.
+ */
+typedef int32_t weir_formatter;
+
+/**
  * Device memory.
  */
 #define WEIR_MEMORY_DEVICE 0
@@ -412,6 +417,31 @@ typedef struct weir_memory_record {
  * Pageable host memory.
  */
 #define WEIR_MEMORY_HOST 2
+
+/**
+ * One figure's sum.
+ */
+#define WEIR_FORMAT_DEFAULT 0
+
+/**
+ * One figure's sum and mean, as sizes.
+ */
+#define WEIR_FORMAT_BYTES 1
+
+/**
+ * One figure's sum and mean, as seconds.
+ */
+#define WEIR_FORMAT_DURATION 2
+
+/**
+ * One figure, to which each hit adds 1 and each miss 0.
+ */
+#define WEIR_FORMAT_HIT_RATE 3
+
+/**
+ * Three figures: bytes, their seconds, and the seconds that they waited for their stream.
+ */
+#define WEIR_FORMAT_MEMORY_THROUGHPUT 4
 
 /**
  * The call succeeded.
@@ -1243,6 +1273,18 @@ weir_status weir_logging_adaptor_create(struct weir_resource_ref upstream,
 weir_status weir_logging_adaptor_flush(struct weir_resource_ref adaptor);
 
 /**
+ * Gives the value that `weir_buffer_resource_from_options` would use for `key`, with its errors:
+ * bytes, a count, 0 or 1, or nanoseconds with -1 for off. Only sizes need a driver, and only
+ * `spill_device_limit` looks at `device`.
+ */
+weir_status weir_option_get(const char *const *keys,
+                            const char *const *values,
+                            size_t count,
+                            const char *key,
+                            int device,
+                            int64_t *out);
+
+/**
  * Makes a stream-ordered pool of device memory. NULL properties are the defaults.
  *
  * Each call below that takes a pool also takes an adaptor over one.
@@ -1740,7 +1782,7 @@ bool weir_statistics_is_enabled(const struct weir_statistics *statistics);
 weir_status weir_statistics_set_enabled(const struct weir_statistics *statistics, bool enabled);
 
 /**
- * Forgets every figure and scope.
+ * Forgets every figure and scope. Report entries stay.
  */
 weir_status weir_statistics_clear(const struct weir_statistics *statistics);
 
@@ -1758,6 +1800,25 @@ weir_status weir_statistics_add(const struct weir_statistics *statistics,
 weir_status weir_statistics_get(const struct weir_statistics *statistics,
                                 const char *name,
                                 struct weir_statistic *out);
+
+/**
+ * The sum of the scopes that have ended under the name, with the highest of their peaks.
+ * `WEIR_ERROR_INVALID_ARGUMENT` if there are none.
+ */
+weir_status weir_statistics_get_scope(const struct weir_statistics *statistics,
+                                      const char *name,
+                                      struct weir_memory_record *out);
+
+/**
+ * Has the report show `count` figures on one line under `name`, in place of their rows. This does
+ * nothing while disabled, or if the name has an entry. `WEIR_ERROR_INVALID_ARGUMENT` unless `count`
+ * is what the formatter takes.
+ */
+weir_status weir_statistics_add_report_entry(const struct weir_statistics *statistics,
+                                             const char *name,
+                                             const char *const *figures,
+                                             size_t count,
+                                             weir_formatter formatter);
 
 /**
  * Gives a report for people, to be passed to `weir_string_free`. Each of `count` resources of a
@@ -1796,6 +1857,25 @@ weir_status weir_memory_scope_pop(struct weir_resource_ref resource,
                                   const struct weir_statistics *statistics,
                                   const char *name,
                                   struct weir_memory_record *out);
+
+/**
+ * Adds the figures and report entries of `other`, but not its scopes, whether or not either is
+ * enabled. `WEIR_ERROR_INVALID_ARGUMENT` if the two have different entries under one name.
+ */
+weir_status weir_statistics_merge(const struct weir_statistics *statistics,
+                                  const struct weir_statistics *other);
+
+/**
+ * Gives the figures, the report entries and whether it is enabled, but not the scopes, as text for
+ * `weir_statistics_deserialize`. Pass the text to `weir_string_free`.
+ */
+weir_status weir_statistics_serialize(const struct weir_statistics *statistics, char **out);
+
+/**
+ * Makes statistics from what `weir_statistics_serialize` gave, in any process. Other text is
+ * `WEIR_ERROR_INVALID_ARGUMENT`.
+ */
+weir_status weir_statistics_deserialize(const char *serialized, struct weir_statistics **out);
 
 /**
  * Frees, unchanged, a string that Weir gave through a `char **`.

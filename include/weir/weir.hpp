@@ -9,6 +9,7 @@
 #include <weir/buffer_resource.hpp>
 #include <weir/device_scalar.hpp>
 #include <weir/observers.hpp>
+#include <weir/options.hpp>
 #include <weir/owning_ref.hpp>
 #include <weir/pool.hpp>
 #include <weir/resource_ref.hpp>

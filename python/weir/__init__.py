@@ -36,8 +36,10 @@ from weir.buffer_resource import (
     PinnedMemoryResource,
     PinnedPoolProperties,
     PoolStream,
+    RmmResourceAdaptor,
     StreamPool,
     is_pinned_memory_resources_supported,
+    stream_pool_from_options,
 )
 from weir.current import (
     borrow_current_resource,
@@ -61,8 +63,10 @@ from weir.errors import (
     UnsupportedError,
 )
 from weir.ipc import IpcMemory, open_ipc_handle
+from weir.options import device_limit_from_options, get_option, periodic_spill_check_from_options
 from weir.pools import DevicePool, DriverPool, PinnedPool, Pool, PoolStatistics, SlabPool
-from weir.reservation import MemoryReservation
+from weir.records import MemoryProfile, MemoryRecord, ScopedMemoryRecord
+from weir.reservation import MemoryReservation, opaque_memory_usage
 from weir.resource import Resource
 from weir.sources import (
     CallbackResource,
@@ -73,7 +77,7 @@ from weir.sources import (
     device_memory,
 )
 from weir.spill import AcquiredMemory, SpillableBuffer, SpillManager
-from weir.statistics import MemoryRecord, Statistics
+from weir.statistics import Formatter, Statistics
 
 if TYPE_CHECKING:
     from weir import cupy as cupy
@@ -101,6 +105,7 @@ __all__ = [
     "FailureCallbackAdaptor",
     "FallbackAdaptor",
     "FileError",
+    "Formatter",
     "HostResource",
     "InvalidArgumentError",
     "InvalidStateError",
@@ -109,6 +114,7 @@ __all__ = [
     "LockAdaptor",
     "LoggingAdaptor",
     "ManagedResource",
+    "MemoryProfile",
     "MemoryRecord",
     "MemoryReservation",
     "MemoryType",
@@ -126,7 +132,9 @@ __all__ = [
     "PropertyAdaptor",
     "ReservationError",
     "Resource",
+    "RmmResourceAdaptor",
     "RoutingAdaptor",
+    "ScopedMemoryRecord",
     "SlabPool",
     "SpillManager",
     "SpillableBuffer",
@@ -141,16 +149,21 @@ __all__ = [
     "allocation_label",
     "borrow_current_resource",
     "current_pool",
+    "device_limit_from_options",
     "device_memory",
     "following_resource",
     "get_cmake_dir",
     "get_current_resource",
     "get_include",
     "get_library_dir",
+    "get_option",
     "is_pinned_memory_resources_supported",
     "library_version",
+    "opaque_memory_usage",
     "open_ipc_handle",
+    "periodic_spill_check_from_options",
     "set_current_resource",
+    "stream_pool_from_options",
     "using_resource",
 ]
 

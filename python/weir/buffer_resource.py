@@ -5,19 +5,22 @@ import ctypes
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import weir._abi as abi
-from weir._arguments import Stream, device_ordinal, text, unsigned
+from weir._arguments import Stream, device_ordinal, unsigned
 from weir._native import Handle
 from weir._results import record
 from weir.buffer import Buffer, MemoryType
 from weir.errors import InvalidArgumentError, OutOfMemoryError, ReservationError
+from weir.options import Options, c_options, get_option
 from weir.pools import pool_properties
+from weir.records import MemoryRecord
 from weir.reservation import MemoryReservation
 from weir.resource import Resource, ref_of
+from weir.sources import DeviceResource
 from weir.spill import SpillManager, raising_spill_errors
-from weir.statistics import MemoryRecord, Statistics
+from weir.statistics import Statistics
 
 
 @dataclass
@@ -45,6 +48,9 @@ class CountedResource(Resource):
     def get_main_record(self) -> MemoryRecord:
         """All that the resource has served."""
         return record(MemoryRecord, abi.memory_record_get(self._ref))
+
+
+RmmResourceAdaptor = CountedResource
 
 
 class PinnedMemoryResource(CountedResource):
@@ -85,12 +91,32 @@ class StreamPool:
         return PoolStream(abi.buffer_resource_get_stream(self._br._handle, stream_id), self._br)
 
 
+@runtime_checkable
+class SupportsStreams(Protocol):
+    """A `StreamPool`, or RMM's `CudaStreamPool`."""
+
+    def get_pool_size(self) -> int: ...
+    def get_stream(self, stream_id: int | None = None) -> Any: ...
+
+
+def stream_pool_from_options(options: Options | None = None) -> StreamPool:
+    """As many streams of the current device as `num_streams` says."""
+    count = get_option(options, "num_streams")
+    return StreamPool(
+        BufferResource(DeviceResource(), periodic_spill_check=None, num_streams=count)
+    )
+
+
 class BufferResource:
     """Device, host and optional pinned memory, with limits, reservations and spilling.
 
     Limits bind reservations; direct allocations are counted but not refused. A thread checks the
-    device's limit every `periodic_spill_check` seconds, unless that is None.
+    device's limit every `periodic_spill_check` seconds, unless that is None. It has `num_streams`
+    streams of its own, unless it is given a `stream_pool`.
     """
+
+    _statistics: Statistics
+    _stream_pool: SupportsStreams | None = None
 
     def __init__(
         self,
@@ -100,8 +126,13 @@ class BufferResource:
         memory_limits: Mapping[MemoryType, int] | None = None,
         periodic_spill_check: float | None = 1e-3,
         num_streams: int = 16,
+        stream_pool: SupportsStreams | None = None,
         statistics: Statistics | None = None,
     ) -> None:
+        if stream_pool is not None:
+            if not isinstance(stream_pool, SupportsStreams):
+                raise TypeError("stream_pool must have get_stream() and get_pool_size()")
+            self._stream_pool, num_streams = stream_pool, 1
         pinned = None
         if pinned_pool_properties is not None:
             if not isinstance(pinned_pool_properties, PinnedPoolProperties):
@@ -119,6 +150,7 @@ class BufferResource:
             num_streams,
             _handle_of(statistics),
         )
+        self._keep_statistics(statistics)
         for mem_type, limit in (memory_limits or {}).items():
             self.set_memory_limit(mem_type, limit)
 
@@ -126,19 +158,21 @@ class BufferResource:
     def from_options(
         cls,
         mr: Resource,
-        options: Mapping[str, str | int | float | bool | None] | None = None,
+        options: Options | None = None,
         statistics: Statistics | None = None,
     ) -> Self:
         """Reads RapidsMPF's keys. One that is not given is read from its `WEIR_` variable."""
-        options = options or {}
-        strings = ctypes.c_char_p * len(options)
-        keys = strings(*(text(key, "an option's key") for key in options))
-        values = strings(*(text("" if v is None else str(v), k) for k, v in options.items()))
         br = cls.__new__(cls)
         br._handle = abi.buffer_resource_from_options_sharing(
-            ref_of(mr, "mr"), keys, values, len(options), _handle_of(statistics)
+            ref_of(mr, "mr"), *c_options(options), _handle_of(statistics)
         )
+        br._keep_statistics(statistics)
         return br
+
+    def _keep_statistics(self, given: Statistics | None) -> None:
+        if given is None:
+            given = Statistics._adopt(abi.buffer_resource_get_statistics(self._handle))
+        self._statistics = given
 
     def _resource(self, kind: type[Counted], ref: abi.weir_resource_ref) -> Counted:
         resource = kind._adopt(abi.resource_ref_promote(ref))
@@ -149,6 +183,9 @@ class BufferResource:
     def device_mr(self) -> CountedResource:
         """It spills and tries again when its upstream is out of memory."""
         return self._resource(CountedResource, abi.buffer_resource_device_ref(self._handle))
+
+    def device_mr_adaptor(self) -> CountedResource:
+        return self.device_mr
 
     @property
     def host_mr(self) -> CountedResource:
@@ -166,11 +203,11 @@ class BufferResource:
 
     @property
     def statistics(self) -> Statistics:
-        return Statistics._adopt(abi.buffer_resource_get_statistics(self._handle))
+        return self._statistics
 
     @property
-    def stream_pool(self) -> StreamPool:
-        return StreamPool(self)
+    def stream_pool(self) -> SupportsStreams:
+        return StreamPool(self) if self._stream_pool is None else self._stream_pool
 
     def set_memory_limit(self, mem_type: MemoryType, limit: int) -> None:
         abi.buffer_resource_set_limit(self._handle, mem_type, limit)

@@ -1,6 +1,8 @@
 """A claim on part of a BufferResource's limit."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
 import weir._abi as abi
@@ -90,3 +92,12 @@ class MemoryReservation:
                 with self._lock:
                     self._require(buffer.size)
                     abi.buffer_move(buffer._handle, self._handle)
+
+
+@contextlib.contextmanager
+def opaque_memory_usage(reservation: MemoryReservation) -> Iterator[MemoryReservation]:
+    """Holds a reservation for memory that Weir does not see, and clears it when the block ends."""
+    if not isinstance(reservation, MemoryReservation):
+        raise TypeError(f"expected a MemoryReservation, not {type(reservation).__name__}")
+    with reservation:
+        yield reservation

@@ -1,12 +1,14 @@
 //! BufferResource: limits, reservations, spilling, options and statistics.
 
 mod account;
+mod combine;
 mod copy;
 mod memory_type;
 mod options;
 mod pressure;
 mod record;
 mod report;
+mod report_entry;
 mod reservation;
 mod shelf;
 mod spill;
@@ -18,8 +20,9 @@ mod units;
 pub use account::Balance;
 pub use copy::copy;
 pub use memory_type::*;
-pub use options::Settings;
+pub use options::{Settings, option_value};
 pub use record::MemoryRecord;
+pub use report_entry::*;
 pub use reservation::Reservation;
 pub use spillable::Spillable;
 pub use statistics::{Statistic, Statistics};

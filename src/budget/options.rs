@@ -27,6 +27,14 @@ pub struct Settings {
     pub statistics: Statistics,
 }
 
+fn known(spelling: &str) -> Result<&'static str> {
+    let (wanted, keys) = (spelling.trim().to_lowercase(), DEFAULTS.map(|(key, _)| key));
+    keys.into_iter().find(|key| *key == wanted).ok_or_else(|| {
+        let keys = keys.join(", ");
+        Error::InvalidArgument(format!("unknown option {spelling:?}; the options are {keys}"))
+    })
+}
+
 /// Each option's text, and the name by which it was given.
 struct Options(BTreeMap<&'static str, (String, String)>);
 
@@ -34,13 +42,7 @@ impl Options {
     fn new(given: &[(String, String)]) -> Result<Self> {
         let mut options = BTreeMap::new();
         for (spelling, value) in given {
-            let wanted = spelling.trim().to_lowercase();
-            let Some(&(key, _)) = DEFAULTS.iter().find(|(key, _)| *key == wanted) else {
-                let known = DEFAULTS.map(|(key, _)| key).join(", ");
-                return Err(Error::InvalidArgument(format!(
-                    "unknown option {spelling:?}; the options are {known}"
-                )));
-            };
+            let key = known(spelling)?;
             if options.insert(key, (value.clone(), key.to_owned())).is_some() {
                 return Err(Error::InvalidArgument(format!("the option {key} is given twice")));
             }
@@ -82,6 +84,22 @@ impl Options {
         self.get(key, "true, on, yes, false, off, no or an integer", units::boolean)
     }
 
+    fn device_limit(&self, device: Device) -> Result<i64> {
+        let limit = self.size("spill_device_limit", device.total_memory()?)?;
+        Ok((limit - limit % DEFAULT_ALIGNMENT) as i64)
+    }
+
+    fn spill_check(&self) -> Result<Option<Duration>> {
+        let expected = "a duration such as 1ms or 0.5 s, or a word such as off";
+        self.get("periodic_spill_check", expected, units::period)
+    }
+
+    fn stream_count(&self) -> Result<usize> {
+        self.get("num_streams", &format!("from 1 to {MOST_STREAMS}"), |text| {
+            text.parse().ok().filter(|count| (1..=MOST_STREAMS).contains(count))
+        })
+    }
+
     fn pinned(&self) -> Result<Option<PoolProperties>> {
         let share = host_memory_per_device()?;
         let initial_size = self.size("pinned_initial_pool_size", share)?;
@@ -117,20 +135,28 @@ impl Settings {
     /// A key that is not given is read from its `WEIR_` variable, and then has its default.
     pub fn from_options(given: &[(String, String)], device: Device) -> Result<Self> {
         let options = Options::new(given)?;
-        let limit = options.size("spill_device_limit", device.total_memory()?)?;
-        let period = "a duration such as 1ms or 0.5 s, or a word such as off";
-        let count =
-            |text: &str| text.parse().ok().filter(|count| (1..=MOST_STREAMS).contains(count));
         Ok(Self {
-            device_limit: (limit - limit % DEFAULT_ALIGNMENT) as i64,
+            device_limit: options.device_limit(device)?,
             pinned: options.pinned()?,
-            spill_check: options.get("periodic_spill_check", period, units::period)?,
-            stream_count: options.get(
-                "num_streams",
-                &format!("from 1 to {MOST_STREAMS}"),
-                count,
-            )?,
+            spill_check: options.spill_check()?,
+            stream_count: options.stream_count()?,
             statistics: Statistics::new(options.flag("statistics")?),
         })
+    }
+}
+
+/// One option as a number. `device` is an ordinal, which only the device's limit needs.
+pub fn option_value(given: &[(String, String)], key: &str, device: i32) -> Result<i64> {
+    let options = Options::new(given)?;
+    let nanoseconds = |period: Duration| period.as_nanos().try_into().unwrap_or(i64::MAX);
+    match known(key)? {
+        "spill_device_limit" => options.device_limit(Device::new(device)?),
+        "periodic_spill_check" => Ok(options.spill_check()?.map_or(-1, nanoseconds)),
+        "num_streams" => Ok(options.stream_count()? as i64),
+        key @ ("pinned_memory" | "statistics") => options.flag(key).map(i64::from),
+        key @ ("pinned_initial_pool_size" | "pinned_max_pool_size") => {
+            Ok(options.size(key, host_memory_per_device()?)? as i64)
+        }
+        key => Err(Error::InvalidArgument(format!("the option {key} cannot be read as a number"))),
     }
 }

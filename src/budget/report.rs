@@ -70,11 +70,16 @@ impl Statistics {
         let mut profiles: Vec<_> = overall.chain(figures.profiles).collect();
         profiles.sort_by_key(|(_, profile)| -profile.record.peak_live_bytes);
         let values = &figures.values;
-        let rows = values.iter().map(|(name, statistic)| value_row(name, statistic, values));
+        let is_in_entry = |name| figures.entries.values().any(|entry| entry.shows(name, values));
+        let rows = values.iter().filter(|&(name, _)| !is_in_entry(name));
+        let rows = rows.map(|(name, statistic)| value_row(name, statistic, values));
         let mut text =
             "Statistics:".to_owned() + &table(&["name", "count", "total", "max", "rate"], rows);
         if values.is_empty() {
             text += " none recorded.";
+        }
+        for (name, entry) in &figures.entries {
+            text += &format!("\n  {}: {}", name.escape_debug(), entry.text(values));
         }
         if !profiles.is_empty() {
             let head = ["name", "ncalls", "peak", "g-peak", "accum", "max"];

@@ -1,8 +1,8 @@
 //! Named figures and named memory scopes.
 
-use super::{MemoryRecord, MemoryType};
+use super::{MemoryRecord, MemoryType, ReportEntry};
 use crate::error::{Error, Result};
-use crate::sync::Mutex;
+use crate::sync::{Mutex, MutexGuard};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -31,6 +31,7 @@ pub struct Profile {
 pub struct Figures {
     pub values: BTreeMap<String, Statistic>,
     pub profiles: BTreeMap<String, Profile>,
+    pub entries: BTreeMap<String, ReportEntry>,
 }
 
 struct Shared {
@@ -87,8 +88,28 @@ impl Statistics {
         self.0.figures.lock().values.get(name).copied().ok_or_else(unknown)
     }
 
+    /// The sum of the scopes that ended under a name.
+    pub fn scope(&self, name: &str) -> Result<MemoryRecord> {
+        let unknown = || Error::InvalidArgument(format!("no scope has ended as {name:?}"));
+        self.lock().profiles.get(name).map(|profile| profile.record).ok_or_else(unknown)
+    }
+
+    /// The first entry under a name stays.
+    pub fn add_report_entry(&self, name: &str, entry: ReportEntry) {
+        if self.is_enabled() {
+            self.lock().entries.entry(name.to_owned()).or_insert(entry);
+        }
+    }
+
+    /// Report entries stay.
     pub fn clear(&self) {
-        *self.0.figures.lock() = Figures::default();
+        let mut figures = self.lock();
+        figures.values.clear();
+        figures.profiles.clear();
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Figures> {
+        self.0.figures.lock()
     }
 
     pub(super) fn figures(&self) -> Figures {

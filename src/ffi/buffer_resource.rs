@@ -1,7 +1,7 @@
 //! Making a BufferResource, and its resources, streams and limits.
 
 use super::buffer::object;
-use super::convert::{RawRef, answer, answer_pointer, borrow, create, fill, slice, string};
+use super::convert::{RawRef, answer, answer_pointer, borrow, create, fill};
 use crate::budget::{
     self, BufferResource, MemoryType, MemoryTypeCode, Owner, Settings, Statistics,
 };
@@ -93,12 +93,7 @@ pub unsafe extern "C" fn weir_buffer_resource_from_options_sharing(
     out: *mut *mut BufferResource,
 ) -> Status {
     give(out, || {
-        let text =
-            |pointer, name| string(pointer, name).map(|text| text.to_string_lossy().into_owned());
-        let pairs = slice(keys, count, "keys")?.iter().zip(slice(values, count, "values")?);
-        let pairs =
-            pairs.map(|(&key, &value)| Ok((text(key, "keys[i]")?, text(value, "values[i]")?)));
-        let (given, device) = (pairs.collect::<Result<Vec<_>>>()?, device.get()?);
+        let (given, device) = (super::options::pairs(keys, values, count)?, device.get()?);
         let mut settings = Settings::from_options(&given, budget::home_of(device)?.device)?;
         if let Ok(statistics) = borrow(statistics, "statistics") {
             settings.statistics = statistics.clone();

@@ -2,8 +2,9 @@
 
 use super::buffer::object;
 use super::convert::{RawRef, borrow, create, destroy, fill, fill_if_wanted, slice, string};
+use super::options::texts;
 use super::text::answer_text;
-use crate::budget::{MemoryRecord, Statistic, Statistics, Tier};
+use crate::budget::{FormatterCode, MemoryRecord, ReportEntry, Statistic, Statistics, Tier};
 use crate::error::{Result, Status, guard};
 use crate::resource::pool_properties::refuse_if;
 use std::ffi::c_char;
@@ -51,7 +52,7 @@ pub unsafe extern "C" fn weir_statistics_set_enabled(
     guard(|| borrow(statistics, "statistics").map(|statistics| statistics.set_enabled(enabled)))
 }
 
-/// Forgets every figure and scope.
+/// Forgets every figure and scope. Report entries stay.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_statistics_clear(statistics: *const Statistics) -> Status {
     guard(|| object(statistics, "statistics").map(Statistics::clear))
@@ -80,6 +81,35 @@ pub unsafe extern "C" fn weir_statistics_get(
     out: *mut Statistic,
 ) -> Status {
     fill(out, || object(statistics, "statistics")?.get(&string(name, "name")?.to_string_lossy()))
+}
+
+/// The sum of the scopes that have ended under the name, with the highest of their peaks.
+/// `WEIR_ERROR_INVALID_ARGUMENT` if there are none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_statistics_get_scope(
+    statistics: *const Statistics,
+    name: *const c_char,
+    out: *mut MemoryRecord,
+) -> Status {
+    fill(out, || object(statistics, "statistics")?.scope(&string(name, "name")?.to_string_lossy()))
+}
+
+/// Has the report show `count` figures on one line under `name`, in place of their rows. This does
+/// nothing while disabled, or if the name has an entry. `WEIR_ERROR_INVALID_ARGUMENT` unless `count`
+/// is what the formatter takes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_statistics_add_report_entry(
+    statistics: *const Statistics,
+    name: *const c_char,
+    figures: *const *const c_char,
+    count: usize,
+    formatter: FormatterCode,
+) -> Status {
+    guard(|| {
+        let entry = ReportEntry::new(texts(figures, count, "figures")?, formatter)?;
+        let name = string(name, "name")?.to_string_lossy();
+        object(statistics, "statistics").map(|statistics| statistics.add_report_entry(&name, entry))
+    })
 }
 
 /// Gives a report for people, to be passed to `weir_string_free`. Each of `count` resources of a

@@ -34,7 +34,7 @@ OPTIONAL = re.compile(
 )
 # The numbers whose extreme values no call can honour.
 BOUNDED = re.compile(
-    r"device|alignment|granularity|memory_type|handle_type|backing|\w*(offset|count)|(value|pattern)_size"
+    r"device|alignment|granularity|memory_type|handle_type|backing|formatter|\w*(offset|count)|(value|pattern)_size"
 )
 EXTREMES = {
     c.c_int32: [-(2**31), -2, 2**31 - 1],

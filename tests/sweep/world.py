@@ -62,13 +62,14 @@ SUBJECTS = {
     r"tracking_adaptor": ["tracking"],
     r"logging_adaptor": ["logging"],
     r"pool_get_ipc|ipc_": ["slabs"],
-    r"memory_|spillable_|statistics_report": ["budget"],
+    r"memory_|spillable_|statistics_(report|get_scope)": ["budget"],
 }
 # What must have happened before a function can succeed.
 PREPARATIONS = {
     "weir_statistics_adaptor_pop_scope": "weir_statistics_adaptor_push_scope",
     "weir_memory_scope_pop": "weir_memory_scope_push",
     "weir_statistics_get": "weir_statistics_add",
+    "weir_statistics_get_scope": "weir_memory_scope_pop",
     "weir_spillable_acquire": "weir_spillable_spill",
     "weir_spillable_give_back": "weir_spillable_acquire",
     "weir_buffer_resource_spill": "weir_spillable_size",
@@ -95,6 +96,8 @@ TEXTS = {
     "path": b"/dev/null",
     "keys": b"num_streams",
     "values": b"2",
+    "key": b"spill_device_limit",
+    "serialized": b'{"enabled": true, "values": {}, "entries": {}}',
     "names": b"weir.stream_ordered",
 }
 
