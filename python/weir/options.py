@@ -1,13 +1,14 @@
 """A BufferResource's options, read without making one."""
 
 import ctypes
+import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import weir._abi as abi
 from weir._arguments import device_ordinal, text
 
-Options: TypeAlias = Mapping[str, str | int | float | bool | None]
+Options: TypeAlias = Mapping[str, str | int | float | bool | os.PathLike[str] | None]
 
 
 def c_options(options: Options | None) -> tuple[Any, Any, int]:
