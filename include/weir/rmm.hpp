@@ -29,7 +29,7 @@ inline void install_in_rmm(const any_resource<device_accessible>& resource,
 #else
   ::rmm::mr::set_per_device_resource(id, rmm_resource(resource, null_stream));
 #endif
-  detail::rmm_current::follow(id.value());
+  detail::rmm_current::follow(id.value(), resource.native_handle());
 }
 
 }  // namespace WEIR_DETAIL_RMM_NAMESPACE

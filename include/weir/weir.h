@@ -197,9 +197,9 @@ typedef struct weir_memory_balance {
 
 /**
  * Gives another library's current resource for a device, or leaves `*out` null if it has none. It
- * gives the same two words for as long as that is unchanged. Weir keeps a resource of its own
- * alive; a user's object must outlive the refs that are bound to it. It may run on several threads
- * at once, and must not borrow or set the current resource.
+ * gives the same two words for as long as that is unchanged. Weir looks behind them only to bind a
+ * ref. It then keeps a resource of its own alive; a user's object must outlive the ref's use. The
+ * getter may run on several threads at once, and must not borrow or set the current resource.
  */
 typedef weir_status (*weir_current_getter)(void *user_data,
                                            int device,

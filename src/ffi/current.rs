@@ -4,7 +4,6 @@ use super::convert::{Destructor, RawRef, UserData, answer, create, null_argument
 use crate::driver::Device;
 use crate::error::{Result, Status, call_user, guard};
 use crate::resource::follow::{self, Followed};
-use crate::resource::property::{WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_STREAM_ORDERED};
 use crate::resource::{AnyResource, ResourceRef, current};
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
@@ -60,9 +59,9 @@ pub unsafe extern "C" fn weir_current_resource_borrow(out: *mut RawRef) -> Statu
 }
 
 /// Gives another library's current resource for a device, or leaves `*out` null if it has none. It
-/// gives the same two words for as long as that is unchanged. Weir keeps a resource of its own
-/// alive; a user's object must outlive the refs that are bound to it. It may run on several threads
-/// at once, and must not borrow or set the current resource.
+/// gives the same two words for as long as that is unchanged. Weir looks behind them only to bind a
+/// ref. It then keeps a resource of its own alive; a user's object must outlive the ref's use. The
+/// getter may run on several threads at once, and must not borrow or set the current resource.
 pub type CurrentGetter = Option<
     unsafe extern "C-unwind" fn(user_data: *mut c_void, device: c_int, out: *mut RawRef) -> Status,
 >;
@@ -119,11 +118,5 @@ fn ask(
     call_user("a current resource's getter", || unsafe {
         getter(user_data, device.ordinal(), &mut given)
     })?;
-    if given.vtable.is_null() {
-        return Ok(None);
-    }
-    let resource = given.get()?;
-    resource.require(WEIR_PROPERTY_DEVICE_ACCESSIBLE)?;
-    resource.require(WEIR_PROPERTY_STREAM_ORDERED)?;
-    Ok(Some(resource))
+    (!given.vtable.is_null()).then(|| given.get()).transpose()
 }

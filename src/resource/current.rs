@@ -40,7 +40,9 @@ pub fn borrow() -> Result<ResourceRef<'static>> {
         Err(Error::NoDriver(_) | Error::InvalidState(_)) => return Ok(unbound::resource()),
         device => device?,
     };
-    let resource = match follow::leader(device)? {
+    let leader = follow::leader(device)?;
+    leader.map_or(Ok(()), require_fit)?;
+    let resource = match leader {
         Some(users) if !users.is_native() => return Ok(users),
         Some(other) => other.promote()?,
         None => get(device)?,
@@ -53,9 +55,13 @@ pub fn borrow() -> Result<ResourceRef<'static>> {
     Ok(lent)
 }
 
-pub fn set(device: Device, resource: ResourceRef<'_>) -> Result<()> {
+fn require_fit(resource: ResourceRef<'_>) -> Result<()> {
     resource.require(WEIR_PROPERTY_DEVICE_ACCESSIBLE)?;
-    resource.require(WEIR_PROPERTY_STREAM_ORDERED)?;
+    resource.require(WEIR_PROPERTY_STREAM_ORDERED)
+}
+
+pub fn set(device: Device, resource: ResourceRef<'_>) -> Result<()> {
+    require_fit(resource)?;
     if let Some(home) = resource.home()?.filter(|home| home.device != device) {
         let (owner, device) = (home.device.ordinal(), device.ordinal());
         return Err(Error::InvalidArgument(format!(

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 /// Another library's current resource.
 pub trait Followed: Send + Sync {
-    /// `None` if it has none. One of Weir's own must be promoted to be kept.
+    /// `None` if it has none. It may have been destroyed, unless this library was set last.
     fn get(&self) -> Result<Option<ResourceRef<'static>>>;
 }
 

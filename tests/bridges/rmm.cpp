@@ -162,6 +162,8 @@ int main() {
   RUN(handles::a_null_argument_binds_to_whichever_was_set_last());
   RUN(host_refs_convert_both_ways());
 #if WEIR_RMM_HAS_BASE_CLASS
+  RUN(handles::a_destroyed_resource_in_rmms_table_is_not_touched());
+  RUN(handles::restoring_the_installed_pointer_gives_the_pool_itself_again());
   RUN(a_pointer_comes_back_as_itself_and_a_stand_in_is_reused());
 #endif
 #if RMM_IS_BEFORE(25, 12)

@@ -1,6 +1,8 @@
 // RMM's refs and its current resource, with Weir's resources in them.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <set>
 #include <unordered_set>
 
@@ -92,5 +94,34 @@ inline void a_null_argument_binds_to_whichever_was_set_last() {
   weir::install_in_rmm(later, 0);
   CHECK(weir_ref() == later);
 }
+
+#if WEIR_RMM_HAS_BASE_CLASS
+inline void a_destroyed_resource_in_rmms_table_is_not_touched() {
+  const weir::device_pool pool;
+  weir::install_in_rmm(pool, 0);
+  const std::size_t page = sysconf(_SC_PAGESIZE);
+  void* memory = mmap(nullptr, page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  auto* gone = new (memory) rmm_ledger;
+  set_in_rmm(*gone);
+  gone->~rmm_ledger();
+  CHECK_EQUAL(mprotect(memory, page, PROT_NONE), 0);
+
+  CHECK(weir_ref().native_handle().object == memory);
+  weir::set_current_resource(pool);
+  CHECK(weir_ref() == pool);
+  weir::install_in_rmm(pool, 0);
+  munmap(memory, page);
+}
+
+inline void restoring_the_installed_pointer_gives_the_pool_itself_again() {
+  const weir::device_pool pool;
+  rmm_ledger scoped;
+  weir::install_in_rmm(pool, 0);
+  auto* installed = rmm::mr::set_per_device_resource(first_device, &scoped);
+  CHECK(is_served_by(scoped, nullptr));
+  set_in_rmm(*installed);
+  CHECK(weir::resource_cast<weir::device_pool>(weir_ref()) == pool);
+}
+#endif
 
 }  // namespace handles

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
 #include <mutex>
 #include <set>
 #include <weir/detail/rmm_conversion.hpp>
@@ -10,14 +11,22 @@
 namespace weir::detail {
 inline namespace WEIR_DETAIL_RMM_NAMESPACE {
 
+/// Before 26.06 RMM's table may point at a resource that has been destroyed, which is harmless
+/// until something allocates from it. So nothing here looks behind a pointer.
 class rmm_current {
  public:
-  /// Call it once RMM's table of current resources exists, so that this ends before that does.
-  static void follow(int device) {
+  /// Call it once `installed` is in RMM's table, so that this ends before that table does.
+  static void follow(int device, [[maybe_unused]] weir_resource_ref installed) {
     static rmm_current instance;
+    {
+      const std::lock_guard<std::mutex> lock(instance.mutex_);
+      instance.devices_.insert(device);
+#if WEIR_RMM_HAS_BASE_CLASS
+      const ::rmm::cuda_device_id id(device);
+      instance.installed_[::rmm::mr::get_per_device_resource(id)] = installed;
+#endif
+    }
     check(weir_current_resource_follow(device, get, &instance, nullptr));
-    const std::lock_guard<std::mutex> lock(instance.mutex_);
-    instance.devices_.insert(device);
   }
 
  private:
@@ -31,18 +40,15 @@ class rmm_current {
         [&] { *out = static_cast<rmm_current*>(self)->lasting(::rmm::cuda_device_id(device)); });
   }
 
-  /// One of Weir's resources as itself, since the library keeps those alive and trims them.
-  template <class Resource>
-  static weir_resource_ref native_behind(const Resource& resource) noexcept {
-    const weir_resource_ref target = forwarding<Resource>::target(resource);
-    return is_users_object(target) ? weir_resource_ref{} : target;
+#if WEIR_RMM_HAS_BASE_CLASS
+  weir_resource_ref borrowed(rmm_base* pointer) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const auto ours = installed_.find(pointer);
+    return ours != installed_.end() ? ours->second : device_resource_ref(*pointer).native_handle();
   }
 
-#if WEIR_RMM_HAS_BASE_CLASS
-  static weir_resource_ref borrowed(::rmm::mr::device_memory_resource* pointer) {
-    const weir_resource_ref native = native_behind(*pointer);
-    return native.vtable ? native : device_resource_ref(*pointer).native_handle();
-  }
+  /// What stands behind each pointer that `install_in_rmm` gave to RMM. Both live for good.
+  std::map<const rmm_base*, weir_resource_ref> installed_;
 #endif
 
 #if WEIR_DETAIL_RMM < 2602
@@ -65,7 +71,9 @@ class rmm_current {
     using view = ::rmm::mr::detail::device_memory_resource_view;
     if (const auto* held = ::cuda::__any_cast<view>(&current)) return borrowed(held->get());
 #endif
-    if (const weir_resource_ref native = native_behind(current); native.vtable) return native;
+    // The library keeps its own resources alive, and trims them.
+    const weir_resource_ref ours = forwarding<owner>::target(current);
+    if (ours.vtable && !is_users_object(ours)) return ours;
     // Never destroyed, since refs to the copies may be used until the process ends.
     static auto* const copies = new std::list<owner>;
     const std::lock_guard<std::mutex> lock(mutex_);
