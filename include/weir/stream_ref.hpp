@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 #include <utility>
+#include <weir/detail/standard.hpp>
 
 // The handle that a null stream stands for here: cudaStreamPerThread or cudaStreamLegacy. A
 // function that depends on it takes it as a template argument, so that the linker keeps both
