@@ -40,7 +40,8 @@ pub use block::{
 };
 pub use copy::copy;
 pub use memory_type::*;
-pub use options::{DiskSettings, Settings, option_value};
+pub(crate) use options::option_value;
+pub use options::{DiskSettings, Settings};
 pub use record::MemoryRecord;
 pub use report_entry::*;
 pub use reservation::Reservation;

@@ -46,7 +46,7 @@ impl NativePool {
         self.handle
     }
 
-    pub fn is_owned(&self) -> bool {
+    pub(crate) fn is_owned(&self) -> bool {
         self.owned
     }
 

@@ -35,7 +35,7 @@ pub fn get(device: Device) -> Result<AnyResource> {
 
 /// A ref, valid for good, to the current device's current resource or to that of a followed library
 /// which was set later.
-pub fn borrow() -> Result<ResourceRef<'static>> {
+pub(crate) fn borrow() -> Result<ResourceRef<'static>> {
     let device = match Device::current() {
         Err(Error::NoDriver(_) | Error::InvalidState(_)) => return Ok(unbound::resource()),
         device => device?,

@@ -258,7 +258,7 @@ impl<'a> ResourceRef<'a> {
     }
 
     /// What a ref from `current::borrow` is bound to. Any other ref is its own target.
-    pub fn lent_target(self) -> Self {
+    pub(crate) fn lent_target(self) -> Self {
         self.as_type::<Lent>().map_or(self, |lent| lent.target.as_ref())
     }
 

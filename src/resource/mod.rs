@@ -3,11 +3,11 @@
 pub mod adaptor;
 pub mod current;
 pub mod debug;
-pub mod follow;
+pub(crate) mod follow;
 mod handle;
-pub mod key;
+pub(crate) mod key;
 pub mod label;
-pub mod lent;
+pub(crate) mod lent;
 pub mod pool;
 pub mod pool_properties;
 pub mod property;

@@ -76,7 +76,7 @@ impl DriverPool {
     }
 
     /// Has the driver release all idle memory at each synchronization, unless the pool is borrowed.
-    pub fn stop_caching(&self) -> Result<()> {
+    pub(crate) fn stop_caching(&self) -> Result<()> {
         let _entered = self.home.context.enter()?;
         if self.pool.is_owned() { self.pool.set_release_threshold(0) } else { Ok(()) }
     }
