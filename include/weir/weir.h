@@ -202,6 +202,16 @@ typedef struct weir_memory_balance {
 } weir_memory_balance;
 
 /**
+ * Gives another library's current resource for a device, or leaves `*out` null if it has none. It
+ * gives the same two words for as long as that is unchanged. Weir looks behind them only to bind a
+ * ref. It then keeps a resource of its own alive; a user's object must outlive the ref's use. The
+ * getter may run on several threads at once, and must not borrow or set the current resource.
+ */
+typedef weir_status (*weir_current_getter)(void *user_data,
+                                           int device,
+                                           struct weir_resource_ref *out);
+
+/**
  * How a driver pool is shared with other processes: one of the `WEIR_EXPORT_` values.
  */
 typedef int32_t weir_export_handle_type;
@@ -420,6 +430,11 @@ typedef struct weir_memory_record {
 } weir_memory_record;
 
 /**
+ * One of the `WEIR_FORMAT_` values, which say how a report entry shows its figures.
+ */
+typedef int32_t weir_formatter;
+
+/**
  * In device memory.
  */
 #define WEIR_LOCATION_DEVICE 0
@@ -453,6 +468,31 @@ typedef struct weir_memory_record {
  * Pageable host memory.
  */
 #define WEIR_MEMORY_HOST 2
+
+/**
+ * One figure's sum.
+ */
+#define WEIR_FORMAT_DEFAULT 0
+
+/**
+ * One figure's sum and mean, as sizes.
+ */
+#define WEIR_FORMAT_BYTES 1
+
+/**
+ * One figure's sum and mean, as seconds.
+ */
+#define WEIR_FORMAT_DURATION 2
+
+/**
+ * One figure, to which each hit adds 1 and each miss 0.
+ */
+#define WEIR_FORMAT_HIT_RATE 3
+
+/**
+ * Three figures: bytes, their seconds, and the seconds that they waited for their stream.
+ */
+#define WEIR_FORMAT_MEMORY_THROUGHPUT 4
 
 /**
  * The call succeeded.
@@ -583,6 +623,11 @@ typedef struct weir_memory_record {
  * The memory can be registered for GPUDirect RDMA, one extent at a time.
  */
 #define WEIR_PROPERTY_RDMA "weir.rdma"
+
+/**
+ * Of a user's object that only forwards to an equal resource: that one's `weir_resource_ref`.
+ */
+#define WEIR_PROPERTY_FORWARDS_TO "weir.forwards_to"
 
 #ifdef __cplusplus
 extern "C" {
@@ -1074,6 +1119,37 @@ weir_status weir_current_resource_reset(int device);
 weir_status weir_current_resource_prepare(int device, struct weir_any_resource **out);
 
 /**
+ * What a null pointer becomes where C++ wants a ref: the current device's current resource as it
+ * is now, or that of a library which `weir_current_resource_follow` has seen set since.
+ *
+ * The ref is valid for good, so the resource is never destroyed. Once it has been replaced and its
+ * other owners have gone, its pools keep no idle memory: the call that releases the last owner
+ * trims them, and so does each later free through the ref. Both can block as `weir_pool_trim` does.
+ * With no usable driver this succeeds, and allocating from the ref says why it cannot.
+ */
+weir_status weir_current_resource_borrow(struct weir_resource_ref *out);
+
+/**
+ * Makes `weir_current_resource_borrow` give whichever was set last: the device's current resource,
+ * or the one that `getter` gives. That counts as set when its answer differs from the one before,
+ * and it is asked now and at each borrow, set and reset. Its resources must be stream-ordered and
+ * device-accessible. A failure of `getter` becomes this call's, or a borrow's.
+ *
+ * This takes over `user_data` if it succeeds, and replaces an earlier call with the same device and
+ * `user_data`.
+ */
+weir_status weir_current_resource_follow(int device,
+                                         weir_current_getter getter,
+                                         void *user_data,
+                                         weir_destructor destructor);
+
+/**
+ * Undoes the `weir_current_resource_follow` with this device and `user_data`, if there was one.
+ * The destructor runs when no call of the getter is left. Refs that are bound stay valid.
+ */
+weir_status weir_current_resource_unfollow(int device, void *user_data);
+
+/**
  * Describes the pool's statistics, pages and blocks as one JSON object, which `weir report` reads.
  * Pass the text to `weir_string_free`. Other threads' use of the pool stops while it is copied.
  */
@@ -1174,6 +1250,20 @@ weir_status weir_resource_ref_promote(struct weir_resource_ref resource,
 bool weir_resource_equal(struct weir_resource_ref a, struct weir_resource_ref b);
 
 /**
+ * A hash that equal resources share. All users' objects have the same one, since only they know
+ * what they equal. An object that equals one of Weir's resources must name it by
+ * `WEIR_PROPERTY_FORWARDS_TO`. 0 for the null ref.
+ */
+size_t weir_resource_hash(struct weir_resource_ref resource);
+
+/**
+ * An order for sorted containers, which holds while both resources live. Two of Weir's resources
+ * have the same place exactly if they are equal. A user's object has the place of its address, or
+ * of the resource that it names by `WEIR_PROPERTY_FORWARDS_TO`. False if either ref is null.
+ */
+bool weir_resource_less(struct weir_resource_ref a, struct weir_resource_ref b);
+
+/**
  * Borrows the resource behind an adaptor. `WEIR_ERROR_INVALID_ARGUMENT` if it is not one.
  */
 weir_status weir_resource_get_upstream(struct weir_resource_ref resource,
@@ -1267,6 +1357,18 @@ weir_status weir_logging_adaptor_create(struct weir_resource_ref upstream,
  * it is reported once on standard error, and here as `WEIR_ERROR_IO`.
  */
 weir_status weir_logging_adaptor_flush(struct weir_resource_ref adaptor);
+
+/**
+ * Gives the value that `weir_buffer_resource_from_options` would use for `key`, with its errors:
+ * bytes, a count, 0 or 1, or nanoseconds with -1 for off. `spill_directory` is not a number, and
+ * is refused. Only sizes need a driver, and only `spill_device_limit` looks at `device`.
+ */
+weir_status weir_option_get(const char *const *keys,
+                            const char *const *values,
+                            size_t count,
+                            const char *key,
+                            int device,
+                            int64_t *out);
 
 /**
  * Makes a stream-ordered pool of device memory. NULL properties are the defaults.
@@ -1833,7 +1935,7 @@ bool weir_statistics_is_enabled(const struct weir_statistics *statistics);
 weir_status weir_statistics_set_enabled(const struct weir_statistics *statistics, bool enabled);
 
 /**
- * Forgets every figure and scope.
+ * Forgets every figure and scope. Report entries stay.
  */
 weir_status weir_statistics_clear(const struct weir_statistics *statistics);
 
@@ -1851,6 +1953,25 @@ weir_status weir_statistics_add(const struct weir_statistics *statistics,
 weir_status weir_statistics_get(const struct weir_statistics *statistics,
                                 const char *name,
                                 struct weir_statistic *out);
+
+/**
+ * The sum of the scopes that have ended under the name, with the highest of their peaks.
+ * `WEIR_ERROR_INVALID_ARGUMENT` if there are none.
+ */
+weir_status weir_statistics_get_scope(const struct weir_statistics *statistics,
+                                      const char *name,
+                                      struct weir_memory_record *out);
+
+/**
+ * Has the report show `count` figures on one line under `name`, in place of their rows. This does
+ * nothing while disabled, or if the name has an entry. `WEIR_ERROR_INVALID_ARGUMENT` unless `count`
+ * is what the formatter takes.
+ */
+weir_status weir_statistics_add_report_entry(const struct weir_statistics *statistics,
+                                             const char *name,
+                                             const char *const *figures,
+                                             size_t count,
+                                             weir_formatter formatter);
 
 /**
  * Gives a report for people, to be passed to `weir_string_free`. Each of `count` resources of a
@@ -1889,6 +2010,25 @@ weir_status weir_memory_scope_pop(struct weir_resource_ref resource,
                                   const struct weir_statistics *statistics,
                                   const char *name,
                                   struct weir_memory_record *out);
+
+/**
+ * Adds the figures and report entries of `other`, but not its scopes, whether or not either is
+ * enabled. `WEIR_ERROR_INVALID_ARGUMENT` if the two have different entries under one name.
+ */
+weir_status weir_statistics_merge(const struct weir_statistics *statistics,
+                                  const struct weir_statistics *other);
+
+/**
+ * Gives the figures, the report entries and whether it is enabled, but not the scopes, as text for
+ * `weir_statistics_deserialize`. Pass the text to `weir_string_free`.
+ */
+weir_status weir_statistics_serialize(const struct weir_statistics *statistics, char **out);
+
+/**
+ * Makes statistics from what `weir_statistics_serialize` gave, in any process. Other text is
+ * `WEIR_ERROR_INVALID_ARGUMENT`.
+ */
+weir_status weir_statistics_deserialize(const char *serialized, struct weir_statistics **out);
 
 /**
  * Promises that `stream` lives until it is unregistered, so that Weir need not ask the driver for
