@@ -79,8 +79,12 @@ impl Ties {
                     let timeline = known.unwrap_or_else(|| Timeline::new(kept.context));
                     gate.add_untouchable(&timeline);
                     // A capture that began meanwhile began after the free, so it has no claim.
+                    // It must be known, though, or a context fence would break it.
                     if timeline.fence_unless_captured(&bound).is_err() {
                         timeline.want();
+                        if bound.standing().is_ok_and(|now| now == Standing::Capturing) {
+                            let _ = Position::of(&bound);
+                        }
                     }
                 }
                 Some((bound, Standing::Capturing)) => gate.add_capturing(&bound, later),

@@ -374,3 +374,39 @@ fn trim_releases_idle_pages_beside_a_stream_that_is_always_behind() {
     pool.cycle(&busy, 64 * MIB);
     assert!(while_behind(*pool, &busy, || pool.trim(0)) >= 48 * MIB);
 }
+
+#[test]
+fn a_trim_reports_all_that_goes_back_during_it_under_a_release_threshold() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    let (pool, stream) = (pool!(release_threshold: 0), Stream::new());
+    let block = pool.allocate(&stream, 64 * MIB);
+    // By now the background task looks only every 64 ms.
+    std::thread::sleep(10 * SLOW);
+    let reports = (0..5).map(|_| {
+        let passing = pool.allocate(&stream, 64 * MIB);
+        pool.free_sync(passing);
+        let before = sim.get("device_bytes") as usize;
+        (pool.trim(0), before - sim.get("device_bytes") as usize)
+    });
+    let complete = reports.filter(|&(reported, went)| reported == went && went > 0).count();
+    assert!(complete >= 3, "{complete}");
+    pool.free_sync(block);
+}
+
+#[test]
+fn peaks_start_again_from_the_present_values() {
+    let _gpu = gpu();
+    let (pool, own, other) = (pool!(), Stream::new(), Stream::new());
+    let kept = pool.allocate(&own, KIB);
+    pool.free(&other, pool.allocate(&own, 64 * MIB));
+    pool.trim(0);
+    call!(weir_pool_reset_peaks(pool.0)).unwrap();
+    let peaks = || {
+        [pool.statistics()]
+            .map(|now| [now.peak_live_bytes, now.peak_held_bytes, now.peak_pending_bytes])[0]
+    };
+    assert_eq!(peaks(), [KIB, 2 * MIB, 0]);
+    pool.cycle(&own, 3 * KIB);
+    assert_eq!(peaks(), [4 * KIB, 2 * MIB, 0]);
+    pool.free(&own, kept);
+}

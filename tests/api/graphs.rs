@@ -417,3 +417,22 @@ fn a_capture_in_a_green_context_is_spared_the_primary_contexts_last_resort() {
     silent.trim(0);
     assert_eq!(silent.statistics().held_bytes, 0);
 }
+
+#[test]
+fn a_long_capture_joins_its_frees_in_any_order_and_across_branches() {
+    let _gpu = gpu();
+    let (pool, origin, branch) = (pool!(max_size: 2 * MIB), Stream::new(), Stream::new());
+    let capture = origin.capture(CaptureMode::Global);
+    let mut blocks: Vec<_> = (0..2048).map(|_| pool.allocate(&origin, KIB)).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut blocks);
+    blocks[0].fill(&origin, 1);
+    branch.wait_for(&origin);
+    for (stream, half) in [&origin, &branch].into_iter().zip(blocks.chunks(1024)) {
+        half[0].exercise(stream, 2);
+        half.iter().for_each(|&block| pool.free(stream, block));
+        pool.cycle(stream, KIB);
+    }
+    origin.wait_for(&branch);
+    pool.cycle(&origin, 2 * MIB);
+    capture.end().launch(&origin);
+}

@@ -2,13 +2,14 @@
 //!
 //! The model knows which blocks are live or held by a graph. From that it checks each step for
 //! overlaps, the counters, the limit, and that a refusal was deserved. Every block is written and
-//! verified, so the simulator, or a wrong word on a GPU, shows any breach of the reuse rule.
+//! verified, so the simulator, or a wrong word on a GPU, shows any breach of the reuse rule. In a debug
+//! build, reading the statistics also checks the invariant of each of the pool's parts.
 
 use crate::handle::*;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
-use weir_kit::{Graph, Simulator};
+use weir_kit::{Graph, Simulator, use_device};
 
 const GRANULE: usize = 2 * MIB;
 const STREAMS: usize = 4;
@@ -188,11 +189,42 @@ impl Model {
         self.streams.insert(old, Stream::new());
     }
 
-    /// Brings so many streams that the others lose their arenas.
+    /// Brings so many streams that the others lose their places.
     fn crowd(&mut self) {
         for stream in [(); 520].map(|()| Stream::new()).iter() {
             let stray = Block { address: 256, bytes: 256, alignment: 0 };
             refused(self.pool.try_free(stream, stray), WEIR_ERROR_INVALID_ARGUMENT, "");
+        }
+    }
+
+    /// Work on a stream or a thread that then ends, and may leave a result behind.
+    fn task(&mut self) {
+        let (pool, frees, seed) = (*self.pool, self.random.usize(..120), self.random.u32(..));
+        let bytes = 256 << self.random.u8(..14);
+        let heir = self.random.usize(..STREAMS);
+        let work = move |stream: Stream| {
+            for _ in 0..frees {
+                pool.free(&stream, pool.try_allocate(&stream, bytes, 0).ok()?);
+            }
+            let block = pool.try_allocate(&stream, bytes, 0).ok()?;
+            block.exercise(&stream, seed);
+            if seed % 2 == 0 {
+                pool.free(&stream, block);
+                return None;
+            }
+            Some((block, stream.record()))
+        };
+        let on_a_thread = move || (use_device(0), work(Stream::per_thread())).1;
+        let result = match self.random.bool() {
+            true => work(Stream::new()),
+            false => std::thread::spawn(on_a_thread).join().unwrap(),
+        };
+        if let Some((block, written)) = result {
+            assert!(
+                self.live.iter().chain(self.in_graphs()).all(|live| !live.block.overlaps(block))
+            );
+            self.streams[heir].wait(&written);
+            self.live.push(Live { block, pages: pool.extents(block), seed, stream: Some(heir) });
         }
     }
 
@@ -274,7 +306,8 @@ impl Model {
     pub fn step(&mut self, kind: u8, seed: u64) {
         self.random.seed(seed);
         match kind % 100 {
-            0..44 => self.allocate(),
+            0..3 => self.task(),
+            3..44 => self.allocate(),
             44..82 => self.free(),
             82..86 => self.streams[self.random.usize(..STREAMS)].synchronize(),
             86..89 => self.replace_stream(),
@@ -291,6 +324,7 @@ impl Model {
             assert_eq!(now.live_bytes, total(self.live.iter()));
             assert_eq!(now.held_bytes, now.live_bytes + now.cached_bytes + now.pending_bytes);
             assert!(now.held_bytes <= self.limit, "{now:?}");
+            assert!(now.unfenced_claimed_bytes <= 12 * MIB, "{now:?}");
         }
     }
 

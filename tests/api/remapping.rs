@@ -147,3 +147,14 @@ fn remapping_under_a_stream_that_is_far_behind_does_not_get_dearer() {
     remaps.into_iter().for_each(|(block, _)| pool.free(&stream, block));
     blocks.iter().skip(1).step_by(2).for_each(|&block| pool.free(&stream, block));
 }
+
+#[test]
+fn hundreds_of_holes_serve_larger_blocks_at_the_limit() {
+    let _gpu = gpu();
+    let (pool, stream) = (pool!(max_size: 2 * GIB), Stream::new());
+    let [freed, kept] = checkerboard(*pool, &stream, 2 * MIB, 1024);
+    freed.into_iter().for_each(|block| pool.free(&stream, block));
+    let larger: Vec<_> = (0..256).map(|_| pool.allocate(&stream, 4 * MIB)).collect();
+    assert_eq!(pool.statistics().live_bytes, 2 * GIB);
+    kept.into_iter().chain(larger).for_each(|block| pool.free(&stream, block));
+}

@@ -56,6 +56,22 @@ impl Simulator {
         cu!(weir_sim_stop_failing() -> ());
     }
 
+    /// Runs `interruption` at the start of the first call of a function in `body`, on this thread.
+    pub fn interrupting(
+        self,
+        function: &str,
+        mut interruption: &mut dyn FnMut(),
+        body: impl FnOnce(),
+    ) {
+        extern "C" fn run(interruption: *mut &mut dyn FnMut()) {
+            unsafe { (*interruption)() };
+        }
+        let (run, before): (extern "C" fn(_), _) = (run, self.calls(function));
+        cu!(weir_sim_interrupt(text(function).as_ptr(), run, &raw mut interruption) -> ());
+        body();
+        assert!(self.calls(function) > before, "{function} was not called");
+    }
+
     /// Runs the work that can run, without the host learning of it.
     pub fn run(self) {
         cu!(weir_sim_run() -> ());

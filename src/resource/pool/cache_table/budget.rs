@@ -161,7 +161,8 @@ impl Budget {
         }
         share.deferred_weight =
             (2 * self.shares.load(Relaxed)).clamp(DEFERRED_WEIGHT[0], DEFERRED_WEIGHT[1]);
-        if share.is_empty() && (is_small || claim.bytes >= near.len().max(STRETCH)) {
+        let is_covered = share.bytes > near.len() || share.is_home(near.start, near.len());
+        if !is_covered && (is_small || claim.bytes > near.len().max(STRETCH)) {
             self.forced_fences.fetch_add(1, Relaxed);
         }
     }

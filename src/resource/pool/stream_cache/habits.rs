@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 /// While fewer caches than this have memory, a stream that has made so many frees may have pages.
 const SEVERAL: usize = 18;
 const BUSY_FREES: u64 = 64;
+/// One that has lost its pages must make three times its frees so far again, up to this many.
+const MOST_FREES_TO_RETURN: u64 = 4096;
 /// So may a guest with this many bytes, or that has so often found the shared cache locked.
 pub const HEAVY: usize = MIB;
 const COLLISIONS: u32 = 16;
@@ -35,6 +37,8 @@ pub struct Habits {
     frees_for_others: bool,
     /// When the stream was last found to be in use, if its cache has ever been adopted.
     came_back: Option<Instant>,
+    /// The frees that do not count towards being busy.
+    discounted_frees: u64,
 }
 
 impl Habits {
@@ -84,7 +88,7 @@ impl Habits {
     pub fn earns_pages(&self, frees: u64, caches_with_memory: usize) -> bool {
         self.guest_bytes >= HEAVY
             || self.collisions >= COLLISIONS
-            || (frees >= BUSY_FREES && caches_with_memory < SEVERAL)
+            || (frees >= BUSY_FREES + self.discounted_frees && caches_with_memory < SEVERAL)
     }
 
     pub fn seen_in_use(&mut self) {
@@ -96,7 +100,8 @@ impl Habits {
         self.came_back.is_none_or(|seen| seen.elapsed() >= SECOND_SILENCE)
     }
 
-    pub fn adopted(&mut self) {
+    pub fn adopted(&mut self, frees: u64) {
+        self.discounted_frees = frees + MOST_FREES_TO_RETURN.min(3 * frees);
         self.came_back = Some(Instant::now());
     }
 }

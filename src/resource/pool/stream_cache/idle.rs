@@ -224,6 +224,6 @@ impl StreamCache {
         let name = other.handle.map_or(NO_STREAM, |handle| handle.0);
         self.holdings_mut().expect("it is furnished").absorb(*theirs, name, earlier);
         self.stop_watching();
-        other.habits.adopted();
+        other.habits.adopted(other.ledger.frees());
     }
 }
