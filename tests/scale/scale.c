@@ -1,5 +1,6 @@
-/* Host memory and events stay bounded as streams and threads come and go, and host memory for each
- * block stays flat as the blocks multiply. It runs on the simulator, which counts the events. */
+/* Held memory, host memory and events stay bounded as streams and threads come and go, and host
+ * memory for each block stays flat as the blocks multiply. It runs on the simulator, which counts
+ * the events. */
 #include <malloc.h>
 #include <pthread.h>
 
@@ -8,8 +9,10 @@
 #include "weir_sim.h"
 
 enum { STREAMS = 1000000, THREADS = 10000, BLOCKS = 1000000 };
-/* A pool follows at most 255 streams, and keeps at most 16 events for each. */
-enum { MOST_EVENTS = 255 * 16 };
+/* A pool remembers 128 streams that have nothing in it, and keeps at most 16 events for each. */
+enum { MOST_EVENTS = 128 * 16 };
+/* One visitor in so many frees often enough to leave some of it unfenced. */
+enum { BUSY_ONE_IN = 100, BUSY_FREES = 100 };
 
 static weir_resource_ref pool;
 
@@ -23,12 +26,17 @@ static uint64_t events(void) {
   return ((__typeof__(&weir_sim_get))kit_symbol("weir_sim_get"))("events");
 }
 
-/* Frees one block of its own, and one that the stream before it allocated. */
+/* Frees blocks of its own, and one that the stream before it allocated. */
 static void visit(weir_stream stream) {
   static void* handed_on;
-  void* block = NULL;
-  CHECK_OK(weir_allocate(pool, stream, KIB, 0, &block));
-  CHECK_OK(weir_deallocate(pool, stream, block, KIB, 0));
+  static int visits;
+  const bool busy = ++visits % BUSY_ONE_IN == 0;
+  for (int i = 0; i < (busy ? BUSY_FREES : 1); ++i) {
+    const size_t bytes = busy && i % 2 == 1 ? 4 * MIB : KIB;
+    void* block = NULL;
+    CHECK_OK(weir_allocate(pool, stream, bytes, 0, &block));
+    CHECK_OK(weir_deallocate(pool, stream, block, bytes, 0));
+  }
   CHECK_OK(weir_deallocate(pool, stream, handed_on, 2 * KIB, 0));
   handed_on = NULL;
   if (stream != NULL) CHECK_OK(weir_allocate(pool, stream, 2 * KIB, 0, &handed_on));
@@ -58,8 +66,12 @@ static void passers_by_leave_nothing(const char* what, void (*pass)(void), int c
     if (i == count / 10) settled = host_bytes();
   }
   visit(NULL);
+  weir_pool_statistics now = {.struct_size = sizeof now};
+  CHECK_OK(weir_pool_get_statistics(pool, &now));
   printf("%d %s: host memory %zu KiB after a tenth and %zu KiB at the end, %llu events\n", count,
          what, settled / KIB, host_bytes() / KIB, (unsigned long long)events());
+  printf("%zu MiB held at most\n", now.peak_held_bytes / MIB);
+  CHECK(now.peak_held_bytes <= 64 * MIB);
   CHECK(host_bytes() <= settled + 256 * KIB);
   CHECK(events() <= MOST_EVENTS);
 }

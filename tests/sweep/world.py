@@ -75,6 +75,7 @@ PREPARATIONS = {
     "weir_spillable_give_back": "weir_spillable_acquire",
     "weir_buffer_resource_spill": "weir_spillable_size",
     "weir_pool_trim": "weir_deallocate",
+    "weir_stream_unregister": "weir_stream_register",
     "weir_pool_enable_peer_access": "weir_allocate",
 }
 NUMBERS = {
@@ -322,6 +323,8 @@ class World:
             self.opened(out.value)
         elif name == "weir_ipc_close":
             self.cleanups.pop()
+        elif name == "weir_stream_register":
+            self.cleanups.append(lambda: FUNCTIONS["weir_stream_unregister"](arguments["stream"]))
         elif name == "weir_driver_pool_export":
             os.close(out.fd)
         elif name == "weir_current_resource_follow":
