@@ -28,7 +28,8 @@ enum class export_handle_type : weir_export_handle_type {
 
 /// A field that is not set has the library's default; weir.h describes each by its setter. A wrong
 /// value is refused when a pool is made.
-// The tag changes with the fields, so that no inline function built for fewer is linked in their place.
+// The tag changes with the fields, so that no inline function built for fewer is linked in their
+// place.
 struct [[gnu::abi_tag("fields12")]] pool_properties {
   std::optional<std::size_t> initial_size{};
   std::optional<std::size_t> max_size{};

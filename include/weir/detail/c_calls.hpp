@@ -19,8 +19,8 @@ Result result_of(Function function, Arguments... arguments) {
   return result;
 }
 
-/// As `result_of`, for a struct that opens with its size. That is part of the function's name, since
-/// libraries built for different releases can share a process.
+/// As `result_of`, for a struct that opens with its size. That is part of the function's name,
+/// since libraries built for different releases can share a process.
 template <class Result, std::size_t Size = sizeof(Result), class Function, class... Arguments>
 Result struct_of(Function function, Arguments... arguments) {
   Result result{};
