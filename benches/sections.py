@@ -197,6 +197,16 @@ def pinned(subject: Subject) -> Cases:
         yield f"{subject.pinned_bytes // MIB}MiB", partial(subject.measure, "pinned", **values)
 
 
+def pause(subject: Subject) -> Cases:
+    total = 2 * subject.pinned_bytes
+    measure = partial(subject.measure, "pause", bytes=total, each=total // 16, discard=0)
+    if subject.name == "weir":
+        yield "to-host", measure
+        yield "to-host-8MiB-pages", partial(measure, page_size=8 * MIB)
+        if subject.free_bytes > 4 * total:
+            yield "discard", partial(measure, bytes=4 * total, discard=1)
+
+
 def spill(subject: Subject) -> Cases:
     total = min(subject.pinned_bytes, GIB)
     if subject.name == "weir":
@@ -238,6 +248,7 @@ SECTIONS = {
     "tasks": tasks,
     "checkerboard": checkerboard,
     "pinned": pinned,
+    "pause": pause,
     "spill": spill,
     "overlap": overlap,
     "disk": disk,

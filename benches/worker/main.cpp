@@ -46,6 +46,7 @@ Figures measure(const std::string& line) {
       {"tasks", measure_tasks},
       {"rotation", measure_rotation},
       {"checkerboard", measure_checkerboard},
+      {"pause", measure_pause},
       {"pinned", measure_pinned},
       {"overlap", measure_overlap},
       {"disk", measure_disk},

@@ -60,6 +60,7 @@ Figures measure_replay(const Request& request);
 Figures measure_tasks(const Request& request);
 Figures measure_rotation(const Request& request);
 Figures measure_checkerboard(const Request& request);
+Figures measure_pause(const Request& request);
 Figures measure_pinned(const Request& request);
 Figures measure_spill(const Request& request);
 Figures measure_overlap(const Request& request);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <weir/any_resource.hpp>
 #include <weir/pool_properties.hpp>
@@ -17,6 +18,16 @@ struct extent {
   void* base;
   std::size_t bytes;
 };
+
+/// Where a pause puts a pool's contents.
+enum class pause_to : std::uint32_t {
+  host = WEIR_PAUSE_TO_HOST,
+  disk = WEIR_PAUSE_TO_DISK,
+  discard = WEIR_PAUSE_DISCARD
+};
+
+/// Whether a pause's pinned memory stays after the resume, for the next pause.
+enum class keep_host_memory : bool { no, yes };
 
 namespace detail {
 
@@ -51,6 +62,22 @@ class pool_calls : public Handle {
   void enable_peer_access(int device) const {
     check(weir_pool_enable_peer_access(this->native_handle(), device));
   }
+
+  /// Gives all device memory back until resume(), while the blocks keep their addresses.
+  void pause(pause_to to = pause_to::host, keep_host_memory keep = keep_host_memory::no) const {
+    pause(to, std::string(), keep);
+  }
+
+  /// For pause_to::disk.
+  void pause(pause_to to, const std::string& directory,
+             keep_host_memory keep = keep_host_memory::no) const {
+    check(weir_pool_pause(this->native_handle(), static_cast<std::uint32_t>(to),
+                          keep == keep_host_memory::yes ? WEIR_PAUSE_KEEP : 0, directory.c_str()));
+  }
+
+  void resume() const { check(weir_pool_resume(this->native_handle())); }
+
+  bool paused() const { return result_of<bool>(weir_pool_is_paused, this->native_handle()); }
 
   extent get_extent(const void* ptr) const {
     extent found{};

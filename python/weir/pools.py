@@ -1,6 +1,7 @@
 """Pools. A size of None is no bound, except that `headroom` then has its default."""
 
 import math
+import os
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,6 +13,7 @@ from weir.errors import InvalidArgumentError
 from weir.resource import Resource, ref_of
 
 _BACKINGS = {"auto": abi.BACKING_AUTO, "mapped": abi.BACKING_MAPPED, "slabs": abi.BACKING_SLABS}
+_PAUSES = {"host": abi.PAUSE_TO_HOST, "disk": abi.PAUSE_TO_DISK, "discard": abi.PAUSE_DISCARD}
 
 
 def pool_properties(**settings: int | None) -> Handle:
@@ -99,6 +101,32 @@ class Pool(Resource):
     def enable_peer_access(self, device: int) -> None:
         """Lets `device` read and write all the pool's memory, present and future."""
         abi.pool_enable_peer_access(self._ref, device)
+
+    def pause(
+        self,
+        to: Literal["host", "disk", "discard"] = "host",
+        *,
+        directory: str | os.PathLike[str] | None = None,
+        keep: bool = False,
+    ) -> None:
+        """Gives all device memory back until `resume`, while the blocks keep their addresses.
+
+        The contents go to pinned memory, to a file in `directory`, or nowhere. With `keep` the
+        pinned memory stays for the next pause. It waits for all work on the device, and no work may
+        use the pool's memory until it is resumed.
+        """
+        if to not in _PAUSES:
+            raise InvalidArgumentError(f"to must be one of {[*_PAUSES]}, not {to!r}")
+        path = None if directory is None else os.fsencode(directory)
+        abi.pool_pause(self._ref, _PAUSES[to], abi.PAUSE_KEEP if keep else 0, path)
+
+    def resume(self) -> None:
+        """Brings the memory back at the same addresses. After a failure the pool stays paused."""
+        abi.pool_resume(self._ref)
+
+    @property
+    def paused(self) -> bool:
+        return abi.pool_is_paused(self._ref)
 
     def extent(self, ptr: int) -> tuple[int, int]:
         """The address and size of the physical page or slab that contains `ptr`."""

@@ -11,6 +11,7 @@ use super::{Balance, BufferResource, MemoryType};
 use crate::buffer::Active;
 use crate::error::{Error, Result};
 use crate::order::Progress;
+use crate::resource::pool::Access;
 use crate::size::Bytes;
 
 /// Whether a thread may wait for the GPU. Weir's own put a move off instead, and look again.
@@ -47,6 +48,8 @@ impl BufferResource {
 
     fn descend(&self, errand: &mut Errand<'_>, pace: Pace) -> Attempt<Uses> {
         let (size, address) = (errand.block.size, errand.block.device_address().unwrap_or(0));
+        // No room is made for a buffer that cannot be read.
+        drop(Access::to(address)?);
         // Streams and graphs may have been declared on the block while it was acquired.
         errand.block.uses.add(Uses::of_ties(self.resource(MemoryType::Device)?, address)?);
         let progress = errand.block.uses.poll();

@@ -6,6 +6,7 @@ use super::items::{Items, Queue, Wish};
 use super::shelf::{Errand, State};
 use super::uses::Uses;
 use crate::error::Error;
+use crate::resource::pool::PausedAddresses;
 
 /// After this many buffers have failed to move, the rest are not tried.
 const MOST_FAILURES: usize = 16;
@@ -34,8 +35,10 @@ pub struct Eviction {
 }
 
 impl Eviction {
-    fn choose(&self, items: &Items, victims: Victims) -> Option<u64> {
-        let is_untried = |id| !self.failed.contains(&id);
+    fn choose(&self, items: &Items, victims: Victims, paused: &PausedAddresses) -> Option<u64> {
+        let is_paused =
+            |id| items.get(id).block.device_address().is_some_and(|at| paused.contains(at));
+        let is_untried = |id| !self.failed.contains(&id) && !is_paused(id);
         let is_spared =
             |id| items.get(id).wish == Some(Wish::Fetch) && !victims.contains(&Queue::Expected);
         match self.refused_size {
@@ -59,11 +62,11 @@ impl BufferResource {
     ) -> Eviction {
         let mut pass = Eviction::default();
         while !pass.is_deferred {
-            let mut state = self.shelf.lock();
+            let (paused, mut state) = (PausedAddresses::now(), self.shelf.lock());
             if missing(&state, pass.freed) == 0 {
                 break;
             }
-            let Some(id) = pass.choose(&state.items, victims) else {
+            let Some(id) = pass.choose(&state.items, victims, &paused) else {
                 pass.is_exhausted = true;
                 break;
             };

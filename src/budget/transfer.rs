@@ -12,6 +12,7 @@ use crate::buffer::Active;
 use crate::driver::{Context, OwnedStream};
 use crate::error::{Error, Result, warn};
 use crate::order::KeptStream;
+use crate::resource::pool::Access;
 use crate::store::FileStore;
 use std::sync::Arc;
 use std::time::Instant;
@@ -73,6 +74,7 @@ impl BufferResource {
 
     fn copy_block(&self, block: &Block, target: Target, stream: &Active) -> Result<()> {
         let Target { kind, address } = target;
+        let _access = Access::between(address, block.device_address().unwrap_or(0))?;
         match &block.place {
             Place::Disk(extent) => {
                 let (start, is_device) = (Instant::now(), kind == MemoryType::Device);
@@ -133,8 +135,10 @@ impl BufferResource {
         let (block, stream) = (&errand.block, self.route(Route::Out)?);
         let Place::Memory(kind, address) = block.place else { return Ok(()) };
         block.uses.wait()?;
+        let access = Access::to(address)?;
         let (start, is_device) = (Instant::now(), kind == MemoryType::Device);
         let saved = self.store()?.save(address, block.size, is_device.then(|| stream.stream()));
+        drop(access);
         if is_device && matches!(saved, Err(Error::Cuda { .. })) {
             // A copy out of the block may have been queued and not waited for.
             let copy = Uses::of_queued_work(&stream);

@@ -4,6 +4,7 @@ use super::{Active, Buffer};
 use crate::driver::{Stream, transfer};
 use crate::error::{Error, Result};
 use crate::resource::AnyResource;
+use crate::resource::pool::Access;
 use crate::size::Layout;
 
 /// Queues one copy, as [`plain_copy`] does, so that a higher layer can time it.
@@ -70,7 +71,7 @@ impl Buffer {
         if bytes == 0 {
             return Ok(());
         }
-        let stream = self.enter()?;
+        let (_access, stream) = (Access::between(to, from)?, self.enter()?);
         self.wait_if_pageable(stream.as_ref())?;
         // The caller may reuse pageable memory as soon as this returns.
         let late = match stream.as_ref().filter(|stream| stream.id().is_some()) {
@@ -86,7 +87,7 @@ impl Buffer {
         if bytes == 0 {
             return Ok(());
         }
-        let stream = self.enter()?;
+        let (_access, stream) = (Access::between(to, from)?, self.enter()?);
         let graph = stream.as_ref().map(Active::capture).transpose()?.flatten();
         self.wait_if_pageable(stream.as_ref())?;
         plain_copy(stream.as_ref(), to, from, bytes)?;
@@ -109,6 +110,7 @@ impl Buffer {
         if bytes == 0 {
             return Ok(());
         }
+        let _access = Access::between(to, from)?;
         // A default handle is bound before another context is entered, and so keeps its meaning.
         let theirs = source.lane.settled()?;
         let Some(stream) = self.enter()? else {

@@ -2,6 +2,7 @@
 
 use super::{Active, Buffer, plain_copy};
 use crate::error::{Error, Result};
+use crate::resource::pool::Access;
 use std::sync::Arc;
 
 /// A graph reads a copy's source at each launch, so the bytes of its patterns come from here.
@@ -27,6 +28,7 @@ impl Buffer {
         if bytes == 0 {
             return Ok(());
         }
+        let _access = Access::to(address)?;
         let uniform = pattern.iter().all(|&byte| byte == pattern[0]);
         let pattern = if uniform { &pattern[..1] } else { pattern };
         let pageable = self.is_pageable();

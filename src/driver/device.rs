@@ -183,9 +183,13 @@ impl Context {
 
     /// The primary contexts that have been started.
     pub fn all_active() -> Result<Vec<Self>> {
+        Self::active_among((0..Device::count()?).map(Device))
+    }
+
+    /// Those of some devices.
+    pub fn active_among(devices: impl IntoIterator<Item = Device>) -> Result<Vec<Self>> {
         let mut active = Vec::new();
-        for device in (0..Device::count()?).map(Device::new) {
-            let device = device?;
+        for device in devices {
             active.extend(device.is_active()?.then(|| device.context()).transpose()?);
         }
         Ok(active)

@@ -63,20 +63,40 @@ pub fn available_memory() -> Option<usize> {
     Some(line.split_whitespace().next()?.parse::<usize>().ok()? << 10)
 }
 
-/// Anonymous memory on one NUMA node, aligned to a huge page and present in RAM.
+pub fn check_available(bytes: usize) -> Result<()> {
+    let Some(available) = available_memory().filter(|&available| bytes > available) else {
+        return Ok(());
+    };
+    let (bytes, available) = (Bytes(bytes), Bytes(available));
+    Err(Error::OutOfMemory(format!("{bytes} exceeds the host's available {available}")))
+}
+
+/// Anonymous memory, aligned to a huge page and present in RAM.
 pub struct Region {
     mapping: usize,
     mapped: usize,
 }
 
 impl Region {
+    /// On one NUMA node.
     pub fn new(bytes: usize, node: i32) -> Result<Self> {
-        if let Some(available) = available_memory().filter(|&available| bytes > available) {
-            let (bytes, available) = (Bytes(bytes), Bytes(available));
-            return Err(Error::OutOfMemory(format!(
-                "{bytes} exceeds the host's available {available}"
-            )));
-        }
+        let region = Self::map(bytes)?;
+        region.bind(node)?;
+        region.touch(bytes);
+        Ok(region)
+    }
+
+    /// On any node. A forked child does not get it, which spares the fork a copy once it is pinned.
+    pub fn unshared(bytes: usize) -> Result<Self> {
+        let region = Self::map(bytes)?;
+        // SAFETY: the range is this object's, which a child neither uses nor drops.
+        unsafe { libc::madvise(region.mapping as *mut _, region.mapped, libc::MADV_DONTFORK) };
+        region.touch(bytes);
+        Ok(region)
+    }
+
+    fn map(bytes: usize) -> Result<Self> {
+        check_available(bytes)?;
         let mapped = bytes.next_multiple_of(SMALL_PAGE) + HUGE_PAGE;
         let (access, kind) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
@@ -87,9 +107,7 @@ impl Region {
             return Err(Error::OutOfMemory(format!("the host refused {}: {cause}", Bytes(bytes))));
         }
         let region = Self { mapping: mapping.expose_provenance(), mapped };
-        region.bind(node)?;
         advise_huge_pages(region.address(), bytes);
-        region.touch(bytes);
         Ok(region)
     }
 

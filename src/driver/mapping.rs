@@ -85,6 +85,16 @@ impl PhysicalPage {
         // SAFETY: the page is alive; the driver checks the addresses.
         unsafe { call!(cuMemMap(address, self.bytes, 0, self.handle, 0)) }
     }
+
+    /// As dropping it, but the page comes back if the driver refuses.
+    pub fn release(self) -> std::result::Result<(), Self> {
+        // SAFETY: this object owns the handle, and is forgotten once that is gone.
+        if unsafe { call!(cuMemRelease(self.handle)) }.is_err() {
+            return Err(self);
+        }
+        std::mem::forget(self);
+        Ok(())
+    }
 }
 
 impl Drop for PhysicalPage {

@@ -1,6 +1,6 @@
 //! The C ABI's handles with destructors, and its statuses as results.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ops::{Deref, Range};
 use std::ptr::null_mut;
 use std::time::Duration;
@@ -240,6 +240,20 @@ impl Ref {
     #[track_caller]
     pub fn set_max_size(self, bytes: usize) {
         call!(weir_pool_set_max_size(self.0, bytes)).unwrap();
+    }
+
+    pub fn pause(self, to: u32, flags: u32) -> Outcome {
+        let directory = CString::new(std::env::temp_dir().to_str().unwrap()).unwrap();
+        let directory = if to == WEIR_PAUSE_TO_DISK { directory.as_ptr() } else { std::ptr::null() };
+        call!(weir_pool_pause(self.0, to, flags, directory))
+    }
+
+    pub fn resume(self) -> Outcome {
+        call!(weir_pool_resume(self.0))
+    }
+
+    pub fn is_paused(self) -> bool {
+        get!(weir_pool_is_paused(self.0)).unwrap()
     }
 
     pub fn backing(self) -> BackingCode {

@@ -19,6 +19,8 @@ mod many_streams;
 mod mock;
 mod model;
 mod neighbours;
+mod pause_failures;
+mod pausing;
 mod pinned;
 mod pool_properties;
 mod properties;

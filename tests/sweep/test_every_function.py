@@ -27,7 +27,7 @@ OPTIONAL = re.compile(
        |weir_\w+_pool_create\ properties | weir_pool_properties_get_\w+\ properties
        |weir_buffer_resource_(create|from_options_sharing)\ statistics
        |weir_(statistics_adaptor_\w+_scope|memory_scope_pop|pool_trim)\ out
-       |weir_memory_scope_pop\ statistics
+       |weir_memory_scope_pop\ statistics | weir_pool_pause\ directory
        |weir_(buffer_create_copy|current_resource_set)\ resource | weir_resource_get_property\ value
        |weir_buffer_destroy_on\ buffer""",
     re.VERBOSE,

@@ -74,6 +74,8 @@ PREPARATIONS = {
     "weir_spillable_prefetch": "weir_spillable_spill",
     "weir_spillable_give_back": "weir_spillable_acquire",
     "weir_buffer_resource_spill": "weir_spillable_size",
+    "weir_pool_pause": "weir_allocate",
+    "weir_pool_resume": "weir_pool_pause",
     "weir_pool_trim": "weir_deallocate",
     "weir_stream_unregister": "weir_stream_register",
     "weir_pool_enable_peer_access": "weir_allocate",
@@ -91,6 +93,7 @@ SPECIAL = {
     ("weir_buffer_resize", "bytes"): 3 * BYTES,
     ("weir_buffer_reserve", "bytes"): 3 * BYTES,
     ("weir_pool_enable_peer_access", "device"): 1,
+    ("weir_pool_pause", "directory"): None,
     ("weir_alignment_adaptor_create", "alignment"): 512,
     ("weir_resource_get_property", "name"): b"weir.device",
 }

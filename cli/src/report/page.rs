@@ -102,17 +102,23 @@ pub fn of_snapshot(name: &str, snapshot: &Snapshot) -> String {
             (tile("Live", &size(statistics.live_bytes), &at_most(statistics.peak_live_bytes)))
             (tile("Held", &size(statistics.held_bytes), &at_most(statistics.peak_held_bytes)))
             (tile("Limit", &statistics.max_size.map_or("none".to_owned(), size), ""))
-            (tile("Limit that would do", &size(limit), &format!("{limit} bytes")))
-        }
-        p {
-            "The limit that would do covers what live blocks and graphs touch"
-            @if let Some(failure) = &snapshot.failure {
-                ", and the " (size(failure.bytes)) " that was refused"
+            @if !snapshot.paused {
+                (tile("Limit that would do", &size(limit), &format!("{limit} bytes")))
             }
-            ". Later requests may need more."
         }
-        h2 { "Pages" }
-        (page_map(snapshot))
+        @if snapshot.paused {
+            p { "The pool is paused, so it has no pages." }
+        } @else {
+            p {
+                "The limit that would do covers what live blocks and graphs touch"
+                @if let Some(failure) = &snapshot.failure {
+                    ", and the " (size(failure.bytes)) " that was refused"
+                }
+                ". Later requests may need more."
+            }
+            h2 { "Pages" }
+            (page_map(snapshot))
+        }
         h2 { "Live blocks" }
         div.columns {
             (breakdown("Size", live.iter().map(|block| (size_class(block.bytes), block.bytes))))

@@ -14,6 +14,8 @@ const VERSION: u64 = 1;
 pub struct Snapshot {
     pub device: Option<i32>,
     pub backing: Backing,
+    #[serde(default)]
+    pub paused: bool,
     pub statistics: Statistics,
     pub failure: Option<Failure>,
     pub pages: Vec<Page>,

@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::order::{Bound, Home, KeptStream};
 use crate::resource::adaptor::{Adaptor, Call};
 use crate::resource::blocks::Blocks;
+use crate::resource::pool::Access;
 use crate::resource::property::WEIR_PROPERTY_HOST_ACCESSIBLE;
 use crate::resource::{AnyResource, ResourceRef};
 use crate::size::Layout;
@@ -34,6 +35,7 @@ impl Poison {
     }
 
     fn overwrite(&self, call: Call, address: usize, bytes: usize) -> Result<()> {
+        let _access = Access::to(address)?;
         let with_cpu = move || transfer::set_on_host(address, POISON, bytes);
         let bound = match call {
             Call::On(stream) => Bound::at(stream, self.home.as_ref())?,
@@ -77,7 +79,7 @@ impl Adaptor for Poison {
                 && life::is_running()
                 && matches!(self.is_in_capture(call), Ok(false))
             {
-                // A free that meets a driver failure still takes the block.
+                // A free that meets a driver failure or a paused pool still takes the block.
                 let _ = self.overwrite(call, address, layout.bytes());
             }
             call.deallocate(self.inner(), address, layout)

@@ -97,6 +97,7 @@ impl Pool {
             cap: usize::MAX.into(),
             live_cap: usize::MAX.into(),
             caches: CacheTable::new(home.map_or(Context::NONE, |home| home.context)),
+            pausing: Default::default(),
             store,
             upkeep: Upkeep::new(properties, parts.clone()),
         }));

@@ -1,8 +1,8 @@
 //! The stream-ordered pool. `docs/architecture.md` describes how its parts fit together.
 //!
-//! Locks are taken in this order: the page store, the cache table's index, the caches by slot (each
-//! with its graph memory), a timeline. Out of that order a lock is only ever tried. No driver
-//! call runs under a cache's lock, and no upstream call under any.
+//! Locks are taken in this order: the turn to pause, the page store, the cache table's index, the
+//! caches by slot (each with its graph memory), a timeline. Out of that order a lock is only ever
+//! tried. No driver call runs under a cache's lock, and no upstream call under any.
 
 mod all_caches;
 mod allocate;
@@ -14,6 +14,7 @@ mod free;
 mod neighbour;
 mod page_store;
 mod pages;
+mod pause;
 mod poison;
 mod reclaim;
 mod release;
@@ -27,6 +28,8 @@ mod tests;
 mod upkeep;
 
 pub use neighbour::forget_stream;
+pub use pause::PauseTo;
+pub(crate) use pause::{Access, PausedAddresses};
 pub use snapshot::Snapshot;
 pub use statistics::PoolStatistics;
 
@@ -43,6 +46,7 @@ use crate::size::Layout;
 use all_caches::{AllCaches, poll};
 use cache_table::CacheTable;
 use page_store::{PageStore, Store};
+use pause::Pausing;
 use reclaim::Floor;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed as Unordered};
@@ -67,9 +71,12 @@ struct Parts {
     settings: Settings,
     /// See [`Pool::cap`].
     cap: AtomicUsize,
-    /// A limit below the mapping granularity, which bounds live bytes; otherwise `usize::MAX`.
+    /// A limit below the mapping granularity, which bounds live bytes; 0 while the store is
+    /// closed; otherwise `usize::MAX`.
     live_cap: AtomicUsize,
     caches: CacheTable,
+    /// It drops before the store, whose addresses it may have closed.
+    pausing: Pausing,
     store: PageStore,
     upkeep: Upkeep,
 }
@@ -92,8 +99,9 @@ impl Parts {
     }
 
     fn set_max_size(&self, store: &mut Store<'_>, bytes: usize) {
-        self.live_cap.store(store.set_max_size(bytes).unwrap_or(usize::MAX), Unordered);
-        let cap = if bytes == usize::MAX { bytes } else { store.limit().min(self.live_cap()) };
+        let live_cap = store.set_max_size(bytes).unwrap_or(usize::MAX);
+        self.live_cap.store(if store.is_closed() { 0 } else { live_cap }, Unordered);
+        let cap = if bytes == usize::MAX { bytes } else { store.limit().min(live_cap) };
         self.cap.store(cap, Unordered);
         if !self.settings.eager_fences {
             self.caches.budget().fit_to(bytes);

@@ -29,7 +29,7 @@ impl Pool {
             ));
         }
         let _relaxed = pool.relax()?;
-        if let Some(added) = pool.store.lock().add_peer(peer) {
+        if let Some(added) = pool.between_pauses().map(|_turn| pool.store.lock().add_peer(peer))? {
             return added;
         }
         match self.upstream().filter(|upstream| upstream.has(WEIR_PROPERTY_PEER_ACCESS)) {

@@ -48,6 +48,8 @@ pub struct Snapshot {
     version: u32,
     device: Option<i32>,
     backing: &'static str,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    paused: bool,
     statistics: PoolStatistics,
     failure: Option<Failure>,
     pages: Vec<Page>,
@@ -61,7 +63,7 @@ impl Pool {
         let store = pool.store.lock();
         let mut all = AllCaches::lock(&pool.caches, &store);
         let (statistics, pages) = (statistics::read(pool, &store, &mut all), store.pieces());
-        let mut blocks = Vec::new();
+        let (mut blocks, paused) = (Vec::new(), store.is_closed() && pages.is_empty());
         for (cache, holdings) in all.iter().filter_map(|cache| Some((cache, cache.holdings()?))) {
             let block = |address, bytes, state, name| {
                 let stream = cache.stream_of(name).map(|stream| Hex(stream.0));
@@ -82,6 +84,7 @@ impl Pool {
             version: VERSION,
             device: pool.home.map(|home| home.device.ordinal()),
             backing: if self.backing() == BackingKind::Mapped { "mapped" } else { "slabs" },
+            paused,
             statistics,
             failure: None,
             pages: pages.into_iter().map(page).collect(),

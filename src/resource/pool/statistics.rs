@@ -9,7 +9,7 @@ use crate::order::Progress;
 use crate::size::{Bytes, Layout};
 
 /// A pool's byte counts. A block counts with its size rounded up to 256. While no call is in
-/// progress, `held_bytes` is `live_bytes + cached_bytes + pending_bytes`.
+/// progress, `held_bytes` is `live_bytes + cached_bytes + pending_bytes`, or 0 if the pool is paused.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct PoolStatistics {

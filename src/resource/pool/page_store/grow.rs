@@ -85,7 +85,7 @@ impl Store<'_> {
         Ok(())
     }
 
-    fn pages(&mut self) -> &mut Mapped {
+    pub(super) fn pages(&mut self) -> &mut Mapped {
         match &mut self.state.backing {
             Backing::Mapped(mapped) => mapped,
             Backing::Slabs(_) => unreachable!("a pool without an upstream has mapped pages"),

@@ -1,5 +1,9 @@
 //! Backing by physical pages mapped into reserved addresses.
 
+mod vacancy;
+
+pub use vacancy::Batch;
+
 use crate::driver::{self, AddressRange, Attribute, Device, PhysicalPage};
 use crate::error::{Error, Result, warn};
 use crate::heap::{Edges, Site, Space};
@@ -9,6 +13,7 @@ use crate::size::{GIB, Layout, MIB};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use vacancy::Vacancy;
 
 const DEFAULT_PAGE: usize = 8 * MIB;
 /// The driver's cost is by the page, so the inside of a large block gets pages of up to this size.
@@ -50,6 +55,7 @@ pub struct Mapped {
     /// The owner and its peers.
     devices: Vec<Device>,
     pages: BTreeMap<usize, PhysicalPage>,
+    vacancy: Vacancy,
     /// Oldest first.
     aliases: VecDeque<Alias>,
     space: Space,
@@ -87,6 +93,7 @@ impl Mapped {
                 .supports(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)?,
             devices: vec![device],
             pages: BTreeMap::new(),
+            vacancy: Vacancy::default(),
             aliases: VecDeque::new(),
             space: Space::default(),
             reservations: Vec::new(),
@@ -164,7 +171,9 @@ impl Mapped {
     }
 
     pub(super) fn page_at(&self, address: usize) -> Option<Range<usize>> {
-        let (&start, page) = self.pages.range(..=address).next_back()?;
+        let Some((&start, page)) = self.pages.range(..=address).next_back() else {
+            return self.vacancy.page_at(address);
+        };
         (address < start + page.bytes()).then(|| start..start + page.bytes())
     }
 

@@ -8,7 +8,7 @@ mod mapped;
 mod slabs;
 
 pub use grow::{Demand, Grain, Moves, Terms};
-pub use mapped::Mapped;
+pub use mapped::{Batch, Mapped};
 
 use super::pages::{Pages, joined};
 use super::poison::Poison;
@@ -372,7 +372,8 @@ impl Store<'_> {
         assert!(pieces.is_sorted_by(|lower, upper| lower.end <= upper.start));
         let bytes: usize = pieces.iter().map(Range::len).sum();
         assert!(
-            self.has_errands() || (bytes == self.held() && in_caches == bytes),
+            self.has_errands()
+                || (bytes == self.held() && in_caches == bytes + self.vacant_bytes()),
             "pages are lost"
         );
     }

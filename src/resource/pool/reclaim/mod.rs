@@ -9,7 +9,7 @@ pub use shed::{Floor, shed};
 use super::all_caches::{AllCaches, poll};
 use super::page_store::{Refusal, Store};
 use super::request::{Placed, Request};
-use super::{Parts, neighbour, statistics};
+use super::{Parts, neighbour, pause, statistics};
 use crate::driver::Relaxed;
 use crate::error::Result;
 use crate::order::janitor::{self, Effort};
@@ -126,8 +126,9 @@ pub fn find(pool: &Parts, request: Request<'_>) -> Result<Placed> {
     pool.upkeep.start_if_needed(&store);
     placed.map_or_else(
         || {
-            outcome.and_then(|()| {
-                Err(statistics::explain(pool, &store, request.layout, refusal.error))
+            outcome.and_then(|()| match store.is_closed() {
+                true => Err(pause::refusal()),
+                false => Err(statistics::explain(pool, &store, request.layout, refusal.error)),
             })
         },
         Ok,
@@ -192,6 +193,7 @@ impl<'a> Reclaim<'a> {
     fn step(&mut self, step: Step) -> Result<()> {
         let has_stream = self.request().is_some_and(|request| request.stream.is_some());
         match step {
+            _ if self.request().is_some() && self.store.is_closed() => Err(pause::refusal()),
             Step::Take(Reach::Easy) => self.attempt(Reach::Easy),
             Step::AskNeighbours { to_wait } => self.ask_neighbours(to_wait),
             Step::RunTasks => self.run_tasks(),
@@ -213,6 +215,9 @@ impl<'a> Reclaim<'a> {
             Goal::Block(request) => {
                 if reach > Reach::Easy {
                     self.store.unlocked(|| refresh(pool, request, true));
+                }
+                if self.store.is_closed() {
+                    return Err(pause::refusal());
                 }
                 let mut search = Search::new(pool, request, reach);
                 let outcome = search.run(&mut self.store, &mut self.refusal);

@@ -25,6 +25,9 @@ impl Floor {
 /// Gives back idle memory whose fences have completed, until at most `keep` bytes are held, and
 /// says how much went.
 pub fn shed(pool: &Parts, store: &mut Store<'_>, keep: usize, floor: Floor) -> Result<usize> {
+    if store.is_closed() {
+        return Ok(0);
+    }
     let _entered = pool.home.map(|home| home.context.enter()).transpose()?;
     poll(&pool.caches);
     let mut all = AllCaches::lock(&pool.caches, store);

@@ -127,8 +127,11 @@ impl Deferred {
                 continue;
             }
             let (completed, mut latest) = (timeline.completed(), 0);
-            let reached =
-                if progress == Progress::Complete { completed } else { timeline.recorded() };
+            let reached = match progress {
+                Progress::Complete => completed,
+                Progress::Fenced => timeline.recorded(),
+                Progress::Unfenced => u64::MAX,
+            };
             while let Some(&(number, block)) = blocks.front().filter(|front| front.0 <= reached) {
                 blocks.pop_front();
                 (latest, bytes) = (number, bytes + block.length);

@@ -266,7 +266,7 @@ impl Holdings {
     }
 
     /// Whether a free that is under way has a node of this heap.
-    pub(super) fn has_leaving(&self) -> bool {
+    pub fn has_leaving(&self) -> bool {
         self.leaving > 0
     }
 

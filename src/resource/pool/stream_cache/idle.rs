@@ -72,6 +72,13 @@ impl StreamCache {
         }
     }
 
+    /// Frees all deferred blocks, for memory that no work can be using.
+    pub fn collect_unused(&mut self) {
+        if let Some(holdings) = self.holdings_mut() {
+            holdings.collect(Progress::Unfenced);
+        }
+    }
+
     pub fn flush(&mut self) {
         self.holdings_mut().into_iter().for_each(|holdings| holdings.heap.flush());
     }
