@@ -28,6 +28,13 @@ REPLAY_TARGET = 2
 PINNED_TARGETS = {"cuda-host-alloc": 5, "cuda-async": 3}
 BANDWIDTH_TARGET = 0.9
 OVERLAP_TARGET = 1.15
+# The most that these may take, over a plain copy in the same direction.
+PAUSE_TARGETS = {
+    "pause": ("copy_out_ms", 1.1),
+    "resume": ("copy_in_ms", 1.1),
+    "first pause": ("copy_out_ms", 3),
+}
+LONGEST_DISCARD_MS = 400
 LONGEST_ACQUIRE_MS = 100
 # The most that least and held may be, over the trace's peak.
 MEMORY_TARGETS = {
@@ -178,6 +185,17 @@ def judge_pinned(_case: str, weir: Figures, peers: Row) -> dict[str, str]:
     return columns
 
 
+def judge_pause(case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    if case == "discard":
+        met = max(weir["pause_ms"], weir["resume_ms"]) <= LONGEST_DISCARD_MS
+        return {"target": verdict(f"{LONGEST_DISCARD_MS} ms", met)}
+    columns = {"plain copies": "{copy_out_ms:.0f} / {copy_in_ms:.0f}".format_map(weir)}
+    for name, (copy, target) in PAUSE_TARGETS.items():
+        times = weir[f"{name.replace(' ', '_')}_ms"] / weir[copy]
+        columns[name] = f"{times:.2f}x, " + verdict(f"{target}x", times <= target)
+    return columns
+
+
 def timing_cell(key: str) -> Callable[[Figures], str]:
     def cell(result: Figures) -> str:
         repeats = result["repeats"]
@@ -269,6 +287,12 @@ TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
         judge_checkerboard,
     ),
     ("pinned", "Pinned growth, and GB/s to / from the device", pinned_cell, judge_pinned),
+    (
+        "pause",
+        "Milliseconds to pause / resume, with the host memory kept",
+        "{pause_ms:.0f} / {resume_ms:.0f}".format_map,
+        judge_pause,
+    ),
     ("spill", "GB/s spilled to pinned memory / restored", spill_cell, judge_spill),
     (
         "overlap",

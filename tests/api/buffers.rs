@@ -8,19 +8,19 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use weir_kit::use_device;
 
-struct Owned(*mut Buffer);
+pub struct Owned(pub *mut Buffer);
 
 impl Owned {
-    fn new(resource: Ref, stream: &Stream, bytes: usize) -> Self {
+    pub fn new(resource: Ref, stream: &Stream, bytes: usize) -> Self {
         Self(get!(weir_buffer_create(resource.0, raw(stream), bytes, 0)).unwrap())
     }
 
-    fn block(&self) -> Block {
+    pub fn block(&self) -> Block {
         let (data, bytes) = unsafe { (weir_buffer_data(self.0), weir_buffer_size(self.0)) };
         Block { address: data as usize, bytes, alignment: 0 }
     }
 
-    fn copy_from(&self, source: &Self) -> Outcome {
+    pub fn copy_from(&self, source: &Self) -> Outcome {
         call!(weir_buffer_copy(self.0, 0, source.0, 0, source.block().bytes))
     }
 }

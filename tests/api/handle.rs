@@ -244,7 +244,8 @@ impl Ref {
 
     pub fn pause(self, to: u32, flags: u32) -> Outcome {
         let directory = CString::new(std::env::temp_dir().to_str().unwrap()).unwrap();
-        let directory = if to == WEIR_PAUSE_TO_DISK { directory.as_ptr() } else { std::ptr::null() };
+        let directory =
+            if to == WEIR_PAUSE_TO_DISK { directory.as_ptr() } else { std::ptr::null() };
         call!(weir_pool_pause(self.0, to, flags, directory))
     }
 

@@ -6,10 +6,10 @@ use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::ptr::null;
 
-struct Budget(*mut BufferResource);
+pub struct Budget(pub *mut BufferResource);
 
 impl Budget {
-    fn over(device: Ref) -> Self {
+    pub fn over(device: Ref) -> Self {
         Self(get!(weir_buffer_resource_create(device.0, null(), -1, 1, null())).unwrap())
     }
 
@@ -17,7 +17,7 @@ impl Budget {
         Ref(unsafe { weir_buffer_resource_device_ref(self.0) })
     }
 
-    fn spillable(&self, stream: &Stream, bytes: usize) -> *mut Spillable {
+    pub fn spillable(&self, stream: &Stream, bytes: usize) -> *mut Spillable {
         let buffer = get!(weir_buffer_create(self.device().0, raw(stream), bytes, 0)).unwrap();
         stream.fill(unsafe { weir_buffer_data(buffer) } as usize, bytes, 1);
         get!(weir_spillable_create(buffer)).unwrap()

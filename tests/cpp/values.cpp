@@ -176,6 +176,19 @@ void sync_from_async_memory_is_ready_on_any_stream() {
   kit_stream_destroy(stream);
 }
 
+void a_paused_pool_keeps_its_buffers() {
+  const weir::device_pool pool;
+  const weir::device_scalar<int> scalar(42, legacy_stream, pool);
+  pool.pause(weir::pause_to::host, weir::keep_host_memory::yes);
+  CHECK(pool.paused() && pool.statistics().held_bytes == 0);
+  CHECK_THROWS(std::exception, "paused", scalar.value(legacy_stream));
+  pool.resume();
+  CHECK_THROWS(std::exception, "needs a directory", pool.pause(weir::pause_to::disk));
+  pool.pause(weir::pause_to::disk, ".");
+  pool.resume();
+  CHECK(!pool.paused() && scalar.value(legacy_stream) == 42);
+}
+
 }  // namespace
 
 int main() {
@@ -192,6 +205,7 @@ int main() {
   RUN(a_null_pointer_is_the_resource_that_was_current());
   RUN(a_buffer_keeps_its_contents_across_streams_and_memories());
   RUN(a_buffer_owns_a_handle_and_borrows_a_ref());
+  RUN(a_paused_pool_keeps_its_buffers());
   RUN(a_scalar_waits_for_its_stream());
   RUN(scratch_is_reused_until_it_is_outgrown());
   RUN(sync_from_async_memory_is_ready_on_any_stream());

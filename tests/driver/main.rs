@@ -3,3 +3,4 @@
 mod facts;
 mod faults;
 mod raw;
+mod replacing;

@@ -99,6 +99,15 @@ fn blocks_labelled_none_are_not_counted_with_the_unlabelled() {
 }
 
 #[test]
+fn a_paused_pool_is_shown_with_its_blocks_and_no_limit_is_advised() {
+    let mut paused = snapshot();
+    (paused["paused"], paused["pages"]) = (true.into(), json!([]));
+    let page = page(&paused.to_string());
+    assert_has(&page, &["The pool is paused", "Live blocks"]);
+    assert!(!page.contains("that would do"));
+}
+
+#[test]
 fn a_huge_slab_gives_a_map_of_bounded_size() {
     let mut huge = snapshot();
     huge["backing"] = "slabs".into();

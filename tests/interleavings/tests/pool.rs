@@ -6,7 +6,7 @@ use shuttle::{Config, MaxSteps, Runner, thread};
 use std::sync::Arc;
 use weir_interleavings::driver::Stream as Handle;
 use weir_interleavings::resource::Resource;
-use weir_interleavings::resource::pool::Pool;
+use weir_interleavings::resource::pool::{PauseTo, Pool};
 use weir_interleavings::resource::pool_properties::{BackingKind, PoolProperties};
 use weir_interleavings::size::Layout;
 use weir_kit::{KIB, MIB, Simulator, Stream, simulator};
@@ -147,6 +147,27 @@ fn slabs_come_and_go_with_the_supply_unlocked() {
             |c| _ = c.pool.trim(0).unwrap(),
         ],
     );
+}
+
+#[test]
+fn pauses_and_resumes_run_beside_allocations_frees_and_trims() {
+    /// It queues no work, which a pause forbids.
+    fn allocate(contest: &Contest, from: usize, to: usize) {
+        let [from, to] = [from, to].map(|stream| Handle(contest.streams[stream].handle()));
+        for layout in [KIB, KIB, 2 * MIB].map(|bytes| Layout::new(bytes, 0).unwrap()) {
+            match contest.pool.allocate(from, layout) {
+                Ok(address) => contest.pool.deallocate(to, address, layout).unwrap(),
+                Err(error) => assert!(error.to_string().contains("paused"), "{error}"),
+            }
+        }
+    }
+    fn alternate(contest: &Contest) {
+        contest.pool.pause(PauseTo::Discard, false).unwrap();
+        contest.pool.trim(0).unwrap();
+        contest.pool.usage().unwrap();
+        contest.pool.resume().unwrap();
+    }
+    explore(limit(8 * MIB), &[|c| allocate(c, 0, 0), |c| allocate(c, 1, 2), alternate, alternate]);
 }
 
 /// No later free follows these, so a fence that wrongly claims to cover one is not masked.

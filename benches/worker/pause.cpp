@@ -1,0 +1,91 @@
+// Pauses and resumes a pool, beside plain pinned copies of the same bytes.
+#include "budget.hpp"
+#include "measurement.hpp"
+
+namespace bench {
+namespace {
+
+constexpr int kRounds = 3;
+
+class Timings {
+ public:
+  template <class Work>
+  void take(const std::string& name, const Work& work) {
+    const auto start = Clock::now();
+    work();
+    all_[name].push_back(nanoseconds(Clock::now() - start) / 1e6);
+  }
+
+  Figures medians() {
+    Figures figures;
+    for (auto& [name, times] : all_) {
+      std::ranges::sort(times);
+      figures[name] = times[times.size() / 2];
+    }
+    return figures;
+  }
+
+ private:
+  std::map<std::string, std::vector<double>> all_;
+};
+
+void time_plain_copies(Timings& timings, const OwnedStream& stream, std::size_t bytes) {
+  const weir::stream_ref on = ref_of(stream);
+  weir::buffer<char, weir::device_accessible> device(on, weir::device_resource(), bytes);
+  weir::buffer<char, weir::host_accessible> host(on, weir::pinned_pool(), bytes);
+  const auto copy = [&](char* to, const char* from) {
+    driver("cuMemcpyAsync", to, from, bytes, stream.get());
+    stream.synchronize();
+  };
+  for (int round = 0; round < kRounds; ++round) {
+    timings.take("copy_out_ms", [&] { copy(host.data(), device.data()); });
+    timings.take("copy_in_ms", [&] { copy(device.data(), host.data()); });
+  }
+}
+
+}  // namespace
+
+Figures measure_pause(const Request& request) {
+  const std::size_t total = request.number("bytes");
+  const std::size_t each = request.number("each");
+  const OwnedStream stream;
+  weir::pool_properties properties;
+  properties.page_size = request.number("page_size");
+  const weir::device_pool pool(properties);
+  std::vector<weir::buffer<char, weir::device_accessible>> blocks;
+  while (blocks.size() < total / each) blocks.emplace_back(ref_of(stream), pool, each);
+
+  kit_init();
+  const auto on_each = [&](int kernel) {
+    std::uint32_t seed = 0;
+    for (auto& block : blocks) launch_pattern(kernel, stream, block.data(), each, ++seed, 0);
+    stream.synchronize();
+  };
+  Timings timings;
+  const auto turn = [&](const std::string& prefix, weir::pause_to to, weir::keep_host_memory keep) {
+    timings.take(prefix + "pause_ms", [&] { pool.pause(to, keep); });
+    timings.take(prefix + "resume_ms", [&] { pool.resume(); });
+  };
+  if (request.number("discard") != 0) {
+    for (int round = 0; round < kRounds; ++round) {
+      on_each(KIT_FILL);
+      turn("", weir::pause_to::discard, weir::keep_host_memory::no);
+    }
+    on_each(KIT_FILL);
+  } else {
+    time_plain_copies(timings, stream, total);
+    on_each(KIT_FILL);
+    for (int round = 0; round < kRounds; ++round) {
+      turn("first_", weir::pause_to::host, weir::keep_host_memory::no);
+    }
+    turn("warming_", weir::pause_to::host, weir::keep_host_memory::yes);
+    for (int round = 0; round < kRounds; ++round) {
+      turn("", weir::pause_to::host, weir::keep_host_memory::yes);
+    }
+  }
+  on_each(KIT_CHECK);
+  require_right_words();
+  return timings.medians();
+}
+
+}  // namespace bench
