@@ -6,7 +6,7 @@
 #include <weir/weir.hpp>
 
 using Word = unsigned long long;
-using Words = weir::buffer<Word, weir::device_accessible>;
+using Words = weir::buffer<Word>;
 
 constexpr std::size_t kGiB = std::size_t{1} << 30;
 constexpr std::size_t kWords = kGiB / sizeof(Word);
@@ -92,7 +92,7 @@ int main() try {
   require(cudaStreamCreate(&stream));
   std::size_t free = 0, total = 0;
   require(cudaMemGetInfo(&free, &total));
-  const weir::buffer<char, weir::device_accessible> rest_of_the_card(
+  const weir::buffer<char> rest_of_the_card(
       stream, weir::device_resource(), free > kRoom ? free - kRoom : 0);
 
   Model first(stream, 1);

@@ -31,8 +31,8 @@ class Timings {
 
 void time_plain_copies(Timings& timings, const OwnedStream& stream, std::size_t bytes) {
   const weir::stream_ref on = ref_of(stream);
-  weir::buffer<char, weir::device_accessible> device(on, weir::device_resource(), bytes);
-  weir::buffer<char, weir::host_accessible> host(on, weir::pinned_pool(), bytes);
+  weir::buffer<char> device(on, weir::device_resource(), bytes);
+  weir::buffer<char> host(on, weir::pinned_pool(), bytes);
   const auto copy = [&](char* to, const char* from) {
     driver("cuMemcpyAsync", to, from, bytes, stream.get());
     stream.synchronize();
@@ -50,9 +50,9 @@ Figures measure_pause(const Request& request) {
   const std::size_t each = request.number("each");
   const OwnedStream stream;
   weir::pool_properties properties;
-  properties.page_size = request.number("page_size");
+  if (const std::size_t size = request.number("page_size")) properties.page_size = size;
   const weir::device_pool pool(properties);
-  std::vector<weir::buffer<char, weir::device_accessible>> blocks;
+  std::vector<weir::buffer<char>> blocks;
   while (blocks.size() < total / each) blocks.emplace_back(ref_of(stream), pool, each);
 
   kit_init();

@@ -42,6 +42,26 @@ typedef struct CUstream_st *weir_stream;
 #define WEIR_VERSION 100
 
 /**
+ * For `weir_pool_pause`: save the contents in pinned host memory.
+ */
+#define WEIR_PAUSE_TO_HOST 0
+
+/**
+ * For `weir_pool_pause`: save the contents in a file that has no name, in a directory.
+ */
+#define WEIR_PAUSE_TO_DISK 1
+
+/**
+ * For `weir_pool_pause`: save nothing. The blocks come back uninitialised.
+ */
+#define WEIR_PAUSE_DISCARD 2
+
+/**
+ * A flag for `weir_pool_pause`: keep the pinned memory after the resume, for the next pause.
+ */
+#define WEIR_PAUSE_KEEP 1
+
+/**
  * For `weir_stream_register`: no graph capture includes the stream while it is registered.
  */
 #define WEIR_STREAM_NEVER_CAPTURED 1
@@ -324,7 +344,7 @@ typedef int32_t weir_backing;
 
 /**
  * A pool's byte counts. A block counts with its size rounded up to 256. While no call is in
- * progress, `held_bytes` is `live_bytes + cached_bytes + pending_bytes`.
+ * progress, `held_bytes` is `live_bytes + cached_bytes + pending_bytes`, or 0 if the pool is paused.
  */
 typedef struct weir_pool_statistics {
   /**
@@ -1369,6 +1389,39 @@ weir_status weir_option_get(const char *const *keys,
                             const char *key,
                             int device,
                             int64_t *out);
+
+/**
+ * Gives all the pool's device memory back, while its blocks keep their addresses. The contents of
+ * live blocks, and of freed ones that graphs hold, go where `to` says. `flags` is 0 or
+ * `WEIR_PAUSE_KEEP`, and `directory` is NULL unless `to` is `WEIR_PAUSE_TO_DISK`.
+ *
+ * It waits for all work on the device and its enabled peers, which breaks an open capture that
+ * Weir has not seen. No work may use the pool's memory from the start of this call to the end of
+ * `weir_pool_resume`; allocations and buffers' copies and fills then give
+ * `WEIR_ERROR_INVALID_STATE`. Registrations with NCCL or for RDMA must be made anew afterwards.
+ *
+ * A failure loses nothing, and the call can be made again. Pausing a paused pool does nothing.
+ * `WEIR_ERROR_UNSUPPORTED` on slabs, `WEIR_ERROR_INVALID_STATE` during a capture that Weir knows
+ * of, `WEIR_ERROR_OUT_OF_MEMORY` if too little can be pinned, and `WEIR_ERROR_IO` from the file.
+ */
+weir_status weir_pool_pause(struct weir_resource_ref pool,
+                            uint32_t to,
+                            uint32_t flags,
+                            const char *directory);
+
+/**
+ * Maps new pages at a paused pool's addresses and restores the contents. It blocks until any
+ * stream may use them. Resuming a pool that is not paused does nothing.
+ *
+ * After a failure the pool is still paused, with its contents whole. `WEIR_ERROR_OUT_OF_MEMORY` if
+ * the pages that its blocks and graphs touch do not fit the card or the pool's maximum size.
+ */
+weir_status weir_pool_resume(struct weir_resource_ref pool);
+
+/**
+ * Gives whether the pool is paused. The answer changes when a pause or a resume ends.
+ */
+weir_status weir_pool_is_paused(struct weir_resource_ref pool, bool *out);
 
 /**
  * Makes a stream-ordered pool of device memory. NULL properties are the defaults.

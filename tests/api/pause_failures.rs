@@ -182,7 +182,7 @@ fn a_release_that_fails_does_not_fail_the_pause_and_is_retried() {
 #[test]
 fn a_pause_that_cannot_be_undone_at_once_keeps_the_pages_until_it_can() {
     let Some((_gpu, sim)) = simulator() else { return };
-    let (pool, stream) = (pool!(), Stream::new());
+    let (pool, stream) = (pool!(page_size: 8 * MIB), Stream::new());
     let blocks = filled(*pool, &stream, &[24 * MIB]);
     sim.fail("cuMemUnmap", 2, 1, UNHEARD_OF);
     sim.fail("cuMemMap", 0, u64::MAX, UNHEARD_OF);
@@ -241,7 +241,7 @@ fn a_resume_takes_other_pools_idle_memory_and_is_refused_their_live_memory() {
 #[test]
 fn a_card_that_fills_up_during_a_resume_gets_back_what_was_taken() {
     let Some((_gpu, sim)) = simulator() else { return };
-    let (pool, stream, memory) = (pool!(), Stream::new(), sim.get("memory"));
+    let (pool, stream, memory) = (pool!(page_size: 8 * MIB), Stream::new(), sim.get("memory"));
     let blocks = filled(*pool, &stream, &[32 * MIB]);
     pool.pause(HOST, 0).unwrap();
     let used = sim.get("device_bytes");

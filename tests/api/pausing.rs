@@ -46,7 +46,8 @@ fn snapshot(pool: Ref) -> Value {
 #[test]
 fn contents_come_back_at_the_same_addresses() {
     let gpu = gpu();
-    let (pool, stream) = (pool!(), Stream::new());
+    let mappings = || gpu.simulator().map(|sim| sim.get("mappings"));
+    let (others, pool, stream) = (mappings(), pool!(), Stream::new());
     let blocks = filled(*pool, &stream, &[4, 260, 3 * KIB, 41 * MIB + 12, MIB, 2 * MIB]);
     for to in [HOST, DISK, HOST] {
         let before = pool.statistics();
@@ -54,7 +55,7 @@ fn contents_come_back_at_the_same_addresses() {
         let paused = pool.statistics();
         assert_eq!((paused.held_bytes, paused.cached_bytes), (0, 0));
         assert!(pool.is_paused() && paused.live_bytes == before.live_bytes);
-        gpu.simulator().inspect(|sim| assert_eq!(sim.get("mappings"), 0));
+        assert!(mappings() <= others);
         pool.resume().unwrap();
         assert!(!pool.is_paused() && pool.statistics().held_bytes == before.held_bytes);
         blocks.iter().for_each(|&block| block.check(&Stream::new(), seed_of(block)));
@@ -492,7 +493,7 @@ fn what_a_buffer_call_wrote_beside_pauses_is_never_lost() {
         let _pausers = [HOST, DISK].map(|to| scope.spawn(move || alternate(to)));
         let ends = [1, 2, 3].map(|seed| scope.spawn(move || work(seed))).map(|each| each.join());
         done.store(true, SeqCst);
-        assert!(ends.iter().all(Result::is_ok));
+        assert!(ends.iter().all(|end| end.is_ok()));
     });
     assert_eq!(pool.statistics().live_bytes, 0);
 }

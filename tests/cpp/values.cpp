@@ -178,15 +178,15 @@ void sync_from_async_memory_is_ready_on_any_stream() {
 
 void a_paused_pool_keeps_its_buffers() {
   const weir::device_pool pool;
-  const weir::device_scalar<int> scalar(42, legacy_stream, pool);
+  const weir::device_scalar<int> scalar(legacy_stream, pool, 42);
   pool.pause(weir::pause_to::host, weir::keep_host_memory::yes);
   CHECK(pool.paused() && pool.statistics().held_bytes == 0);
-  CHECK_THROWS(std::exception, "paused", scalar.value(legacy_stream));
+  CHECK_THROWS(std::exception, "paused", scalar.value());
   pool.resume();
   CHECK_THROWS(std::exception, "needs a directory", pool.pause(weir::pause_to::disk));
   pool.pause(weir::pause_to::disk, ".");
   pool.resume();
-  CHECK(!pool.paused() && scalar.value(legacy_stream) == 42);
+  CHECK(!pool.paused() && scalar.value() == 42);
 }
 
 }  // namespace

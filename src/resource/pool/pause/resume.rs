@@ -99,9 +99,12 @@ fn check_fit(store: &mut Store<'_>) -> Result<()> {
 
 fn map(pool: &Parts, unfinished: &mut Unfinished, batch: &Batch) -> Result<()> {
     for page in &batch.pages {
-        let (parts, mut start) = (pool.store.lock().create_for(page)?, page.start);
-        for part in parts {
-            part.map(start)?;
+        let (mut parts, mut start) = (pool.store.lock().create_for(page)?.into_iter(), page.start);
+        while let Some(part) = parts.next() {
+            if let Err(error) = part.map(start) {
+                unfinished.spare_pages.extend(parts.chain([part]));
+                return Err(error);
+            }
             let end = start + part.bytes();
             unfinished.mapped.push((std::mem::replace(&mut start, end), part));
         }
