@@ -92,8 +92,8 @@ int main() try {
   require(cudaStreamCreate(&stream));
   std::size_t free = 0, total = 0;
   require(cudaMemGetInfo(&free, &total));
-  const weir::buffer<char> rest_of_the_card(
-      stream, weir::device_resource(), free > kRoom ? free - kRoom : 0);
+  const weir::buffer<char> rest_of_the_card(stream, weir::device_resource(),
+                                            free > kRoom ? free - kRoom : 0);
 
   Model first(stream, 1);
   first.sleep();
@@ -116,8 +116,9 @@ int main() try {
   require(cudaGetLastError());
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
   require(cudaMemcpyFromSymbol(&wrong, wrong_words, sizeof wrong));
-  std::printf("Two models of 2 GiB had %d turns each in 3 GiB, at %.0f ms a turn: %llu wrong words\n",
-              kTurns, time.count() / (2 * kTurns), wrong);
+  std::printf(
+      "Two models of 2 GiB had %d turns each in 3 GiB, at %.0f ms a turn: %llu wrong words\n",
+      kTurns, time.count() / (2 * kTurns), wrong);
   return wrong == 0 ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

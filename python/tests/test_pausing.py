@@ -24,7 +24,12 @@ def test_a_buffer_comes_back_where_it_was(pool, to, tmp_path):
 def test_a_paused_pool_refuses_what_needs_its_memory(pool):
     buffer = weir.Buffer(16, pool)
     pool.pause("discard")
-    for call in (lambda: weir.Buffer(1, pool), buffer.to_bytes, buffer.copy, lambda: buffer.fill(1)):
+    for call in (
+        lambda: weir.Buffer(1, pool),
+        buffer.to_bytes,
+        buffer.copy,
+        lambda: buffer.fill(1),
+    ):
         with pytest.raises(weir.InvalidStateError, match="paused"):
             call()
     pool.resume()
