@@ -32,6 +32,7 @@ OVERLAP_TARGET = 1.15
 PAUSE_TARGETS = {
     "pause": ("copy_out_ms", 1.1),
     "resume": ("copy_in_ms", 1.1),
+    "later resume": ("copy_in_ms", 1.1),
     "first pause": ("copy_out_ms", 3),
 }
 LONGEST_DISCARD_MS = 400
@@ -186,6 +187,8 @@ def judge_pinned(_case: str, weir: Figures, peers: Row) -> dict[str, str]:
 
 
 def judge_pause(case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    if case == "to-disk":
+        return {}
     if case == "discard":
         met = max(weir["pause_ms"], weir["resume_ms"]) <= LONGEST_DISCARD_MS
         return {"target": verdict(f"{LONGEST_DISCARD_MS} ms", met)}
@@ -289,7 +292,7 @@ TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
     ("pinned", "Pinned growth, and GB/s to / from the device", pinned_cell, judge_pinned),
     (
         "pause",
-        "Milliseconds to pause / resume, with the host memory kept",
+        "Milliseconds to pause / resume at once; host memory is kept",
         "{pause_ms:.0f} / {resume_ms:.0f}".format_map,
         judge_pause,
     ),

@@ -199,12 +199,14 @@ def pinned(subject: Subject) -> Cases:
 
 def pause(subject: Subject) -> Cases:
     total = 2 * subject.pinned_bytes
-    measure = partial(subject.measure, "pause", bytes=total, each=total // 16, discard=0)
+    measure = partial(subject.measure, "pause", bytes=total, each=total // 16, to="host")
     if subject.name == "weir":
         yield "to-host", measure
         yield "to-host-8MiB-pages", partial(measure, page_size=8 * MIB)
+        directory = tempfile.gettempdir()
+        yield "to-disk", partial(measure, bytes=total // 8, to="disk", directory=directory)
         if subject.free_bytes > 4 * total:
-            yield "discard", partial(measure, bytes=4 * total, discard=1)
+            yield "discard", partial(measure, bytes=4 * total, to="discard")
 
 
 def spill(subject: Subject) -> Cases:

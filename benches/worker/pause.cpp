@@ -1,4 +1,6 @@
 // Pauses and resumes a pool, beside plain pinned copies of the same bytes.
+#include <thread>
+
 #include "budget.hpp"
 #include "measurement.hpp"
 
@@ -6,6 +8,8 @@ namespace bench {
 namespace {
 
 constexpr int kRounds = 3;
+// Long enough for the driver to finish with the pages that a pause has released.
+constexpr int kRestMs = 200;
 
 class Timings {
  public:
@@ -62,26 +66,28 @@ Figures measure_pause(const Request& request) {
     stream.synchronize();
   };
   Timings timings;
-  const auto turn = [&](const std::string& prefix, weir::pause_to to, weir::keep_host_memory keep) {
-    timings.take(prefix + "pause_ms", [&] { pool.pause(to, keep); });
-    timings.take(prefix + "resume_ms", [&] { pool.resume(); });
-  };
-  if (request.number("discard") != 0) {
+  const auto rounds = [&](const std::string& prefix, const auto& pause, int rest_ms = 0) {
     for (int round = 0; round < kRounds; ++round) {
-      on_each(KIT_FILL);
-      turn("", weir::pause_to::discard, weir::keep_host_memory::no);
+      timings.take(prefix + "pause_ms", pause);
+      std::this_thread::sleep_for(std::chrono::milliseconds(rest_ms));
+      timings.take(prefix + "resume_ms", [&] { pool.resume(); });
     }
+  };
+  const std::string& to = request.values.at("to");
+  on_each(KIT_FILL);
+  if (to == "discard") {
+    rounds("", [&] { pool.pause(weir::pause_to::discard); });
     on_each(KIT_FILL);
+  } else if (to == "disk") {
+    rounds("", [&] { pool.pause(weir::pause_to::disk, request.values.at("directory")); });
   } else {
     time_plain_copies(timings, stream, total);
-    on_each(KIT_FILL);
-    for (int round = 0; round < kRounds; ++round) {
-      turn("first_", weir::pause_to::host, weir::keep_host_memory::no);
-    }
-    turn("warming_", weir::pause_to::host, weir::keep_host_memory::yes);
-    for (int round = 0; round < kRounds; ++round) {
-      turn("", weir::pause_to::host, weir::keep_host_memory::yes);
-    }
+    rounds("first_", [&] { pool.pause(); });
+    const auto keeping = [&] { pool.pause(weir::pause_to::host, weir::keep_host_memory::yes); };
+    keeping();
+    pool.resume();
+    rounds("", keeping);
+    rounds("later_", keeping, kRestMs);
   }
   on_each(KIT_CHECK);
   require_right_words();
