@@ -6,6 +6,7 @@
 use super::Buffer;
 use super::release::report;
 use crate::order::{Destination, Gate, Position, Standing, Timeline, free_later};
+use crate::resource::adaptor::may_block_on_others;
 use std::sync::Arc;
 
 impl Buffer {
@@ -38,7 +39,11 @@ impl Buffer {
                 }
             }
         }
-        free_later(gate, usage.graphs, Destination::Resource, move || {
+        let destination = match may_block_on_others(resource.as_ref()) {
+            true => Destination::Foreign,
+            false => Destination::Resource,
+        };
+        free_later(gate, usage.graphs, destination, move || {
             report(resource.as_ref().deallocate_sync(address, layout));
             true
         });

@@ -43,8 +43,6 @@ pub struct Freed {
     /// The footprint of the request, and the length of the block, which may be rounded further.
     pub footprint: usize,
     pub length: usize,
-    /// The length of the free block that it joined, or 0 if it was kept whole.
-    pub joined: usize,
 }
 
 /// Rounding must not make a block touch a page that its own bytes do not.
@@ -143,22 +141,20 @@ impl Heap {
         }
         let footprint = footprint(entry.bytes as usize);
         let length = if entry.has(flag::ROUNDED) { class_size(footprint) } else { footprint };
-        let mut joined = 0;
         if self.recent.keep(address, length, stamp) {
             entry.key = address | flag::KEPT;
         } else {
             let node = entry.node;
-            joined = self.free_unkept(place, node, length, stamp);
+            self.free_unkept(place, node, length, stamp);
         }
-        Some(Freed { footprint, length, joined })
+        Some(Freed { footprint, length })
     }
 
     #[inline(never)]
-    fn free_unkept(&mut self, place: usize, node: NodeId, length: usize, stamp: u64) -> usize {
+    fn free_unkept(&mut self, place: usize, node: NodeId, length: usize, stamp: u64) {
         self.live.remove(place);
         self.claim_stack(length);
-        let joined = self.release(node, stamp);
-        self.nodes[joined].size
+        self.release(node, stamp);
     }
 
     #[inline(always)]

@@ -231,7 +231,7 @@ fn blocks_kept_whole_are_reused_by_size_and_rejoin_with_their_stamps() {
         while live.len() > random.usize(..40) * usize::from(stamp < 5000) {
             let address = *live.keys().nth(random.usize(..live.len())).unwrap();
             let bytes = live.remove(&address).unwrap();
-            if heap.free(address, Some(bytes), stamp).unwrap().joined == 0 {
+            if is_kept(&mut heap, address, bytes, stamp) {
                 kept.push(bytes);
             }
             assert!(heap.live(address).is_none() && heap.live_count() == live.len());
@@ -243,8 +243,14 @@ fn blocks_kept_whole_are_reused_by_size_and_rejoin_with_their_stamps() {
     assert_eq!(heap.stamp(whole), 5000);
 }
 
+/// Frees a block, and says whether it stays whole.
+fn is_kept(heap: &mut Heap, address: usize, bytes: usize, stamp: u64) -> bool {
+    heap.free(address, Some(bytes), stamp).unwrap();
+    heap.live.find(address).is_some()
+}
+
 fn keep(heap: &mut Heap, address: usize, bytes: usize) {
-    assert_eq!(heap.free(address, Some(bytes), 0).unwrap().joined, 0);
+    assert!(is_kept(heap, address, bytes, 0));
 }
 
 #[test]

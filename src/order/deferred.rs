@@ -6,10 +6,12 @@
 use super::janitor::{self, Effort};
 use super::{Capture, Gate, Progress};
 use crate::sync::{Mutex, this_thread, thread};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 const PAUSE: Duration = Duration::from_micros(200);
+/// How long the background thread is given to begin a free that is due.
+const TIME_TO_BEGIN: Duration = Duration::from_secs(1);
 
 /// Where a block goes back to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,8 +19,10 @@ pub enum Destination {
     /// The driver, or a debugging layer just above it. The free can take as long as the kernels that
     /// are running.
     System,
-    /// A resource, whose free can be a lock adaptor's or a user's.
+    /// A resource that is all Weir's own.
     Resource,
+    /// One whose free can be a lock adaptor's or a user's. Only the background thread calls it.
+    Foreign,
 }
 
 impl Destination {
@@ -26,7 +30,7 @@ impl Destination {
     fn patience(self) -> Duration {
         match self {
             Self::System => Duration::from_secs(10),
-            Self::Resource => Duration::from_millis(200),
+            Self::Resource | Self::Foreign => Duration::from_millis(200),
         }
     }
 }
@@ -42,6 +46,7 @@ struct Deferred<F> {
     graphs: Vec<Arc<Capture>>,
     destination: Destination,
     stage: Mutex<Stage<F>>,
+    first_awaited: OnceLock<Instant>,
 }
 
 /// Calls `free` once the gate is open and the graphs are gone, and again later for as long as it
@@ -52,7 +57,8 @@ pub fn free_later(
     destination: Destination,
     free: impl FnMut() -> bool + Send + 'static,
 ) {
-    let deferred = Deferred { gate, graphs, destination, stage: Mutex::new(Stage::Waiting(free)) };
+    let stage = Mutex::new(Stage::Waiting(free));
+    let deferred = Deferred { gate, graphs, destination, stage, first_awaited: OnceLock::new() };
     janitor::add(move |effort| deferred.is_due(effort) && deferred.free(effort));
 }
 
@@ -76,13 +82,14 @@ impl<F: FnMut() -> bool> Deferred<F> {
     /// Says whether the block is back, by this thread's doing or another's.
     fn free(&self, effort: Effort) -> bool {
         let (process, thread) = (std::process::id(), this_thread());
+        let may_begin = self.destination != Destination::Foreign || janitor::is_this_thread();
         loop {
             let mut stage = self.stage.lock();
             match std::mem::replace(
                 &mut *stage,
                 Stage::Begun { process, thread, at: Instant::now() },
             ) {
-                Stage::Waiting(mut free) => {
+                Stage::Waiting(mut free) if may_begin => {
                     drop(stage);
                     if !free() {
                         *self.stage.lock() = Stage::Waiting(free);
@@ -94,6 +101,10 @@ impl<F: FnMut() -> bool> Deferred<F> {
                 other => *stage = other,
             }
             let worth_waiting = match *stage {
+                Stage::Waiting(_) => {
+                    effort != Effort::Poll
+                        && self.first_awaited.get_or_init(Instant::now).elapsed() < TIME_TO_BEGIN
+                }
                 // A free that a fork cut short will never end, and cannot be made again.
                 Stage::Begun { process: theirs, thread: other, at } if theirs == process => {
                     effort != Effort::Poll

@@ -14,8 +14,9 @@ const CAUTIOUS_FREES: u64 = 512;
 const EARNING: usize = 16;
 const SHARE_OF_TRAFFIC: usize = 32;
 const MOST_UNFENCED_FREES: u32 = 1024;
-/// What is charged, once between fences, for each stretch of this size that small frees empty.
+/// The smallest page. The first free in each stretch of this size counts for all of it.
 const STRETCH: usize = 2 * MIB;
+const STRETCHES_REMEMBERED: usize = 64;
 
 #[repr(C)]
 pub struct Ledger {
@@ -23,13 +24,16 @@ pub struct Ledger {
     /// The ranges freed on the stream and not known to be fenced, and the latest of their numbers.
     unfenced: Vec<Range<usize>>,
     unfenced_number: u64,
+    /// Two counts, either of which can make a fence due: the caller's, and that of the pages touched.
     bytes: usize,
+    touched: usize,
     frees: u32,
-    stretches: u64,
     budget: usize,
     earlier_frees: u64,
     traffic: usize,
     quiet: Option<Box<Quiet>>,
+    /// The upper bits of some of the stretches that `touched` has, each at the place of its lower ones.
+    stretches: [u16; STRETCHES_REMEMBERED],
 }
 
 /// Sorted ranges whose every free is covered by the fence with this number, or is still listed as
@@ -60,7 +64,8 @@ impl Ledger {
             unfenced_number: 0,
             bytes: 0,
             frees: 0,
-            stretches: 0,
+            touched: 0,
+            stretches: [0; STRETCHES_REMEMBERED],
             budget: 0,
             earlier_frees: 0,
             traffic: 0,
@@ -83,16 +88,22 @@ impl Ledger {
     pub fn count(&mut self, bytes: usize) -> bool {
         self.bytes += bytes;
         self.frees += 1;
-        (self.bytes >= self.budget) | (self.frees >= MOST_UNFENCED_FREES)
+        (self.bytes.max(self.touched) >= self.budget) | (self.frees >= MOST_UNFENCED_FREES)
     }
 
-    /// A tiny unfenced free can keep a whole idle page from other streams, so charge for the page.
+    /// A tiny unfenced free can keep a whole idle page from other streams, so it counts for the page.
     #[inline(always)]
+    pub(crate) fn count_touched(&mut self, address: usize, length: usize) {
+        let stretch = address / STRETCH;
+        let name = (stretch / STRETCHES_REMEMBERED) as u16 | 1 << 15;
+        let last = std::mem::replace(&mut self.stretches[stretch % STRETCHES_REMEMBERED], name);
+        self.touched += length.max(usize::from(last != name) * STRETCH);
+    }
+
+    /// Counts the page of a free that has joined a free run of this length, if that can be a page.
     pub fn count_emptied(&mut self, address: usize, free_run: usize) {
-        let bit = 1 << (address / STRETCH % 64);
-        if free_run >= STRETCH && self.stretches & bit == 0 {
-            self.stretches |= bit;
-            self.bytes += STRETCH;
+        if free_run >= STRETCH {
+            self.count_touched(address, 0);
         }
     }
 
@@ -131,9 +142,13 @@ impl Ledger {
         self.earlier_frees + u64::from(self.frees)
     }
 
+    fn traffic(&self) -> usize {
+        self.traffic.saturating_add(self.bytes.max(self.touched))
+    }
+
     /// The most that the stream's past entitles it to leave unfenced.
     pub fn earned(&self) -> usize {
-        let by_traffic = self.traffic.saturating_add(self.bytes) / SHARE_OF_TRAFFIC;
+        let by_traffic = self.traffic() / SHARE_OF_TRAFFIC;
         match self.frees() {
             ..EAGER_FREES => 0,
             EAGER_FREES..CAUTIOUS_FREES => 1,
@@ -144,9 +159,10 @@ impl Ledger {
     /// Starts a new count. The caller then fences, after releasing its lock.
     pub fn restart(&mut self, cap: usize) {
         self.budget = cap.min(self.earned());
-        self.traffic = self.traffic.saturating_add(self.bytes);
+        self.traffic = self.traffic();
         self.earlier_frees = self.frees();
-        (self.bytes, self.frees, self.stretches) = (0, 0, 0);
+        (self.bytes, self.touched, self.frees) = (0, 0, 0);
+        self.stretches.fill(0);
     }
 
     /// Whether the ranges given to [`Self::watch`] still wait for their fence, as of the last poll.

@@ -4,6 +4,7 @@ use crate::driver::{Device, Relaxed};
 use crate::error::Result;
 use crate::sync::Mutex;
 use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 
 /// Others can take what a neighbour gives back, so a request asks again, but not for ever.
@@ -30,11 +31,30 @@ pub(crate) fn all() -> impl Iterator<Item = Arc<dyn Neighbour>> {
     joined.into_iter().rev().filter_map(|neighbour| neighbour.upgrade())
 }
 
-/// Asks each in turn until `bytes` have been given, and says how many were.
+/// Has the neighbours give back this many bytes, and says how many went.
 pub(crate) fn make_room(device: Device, bytes: usize) -> usize {
-    all().fold(0, |given, next| {
-        given + if given < bytes { next.give_way(device, bytes - given) } else { 0 }
-    })
+    ask_in_turn(all(), device, bytes, |next, bytes| next.give_way(device, bytes))
+}
+
+/// Stops once the card has `bytes` more, since what one gives may only reach an older one below it.
+/// A neighbour that a panic has damaged gives nothing.
+pub(crate) fn ask_in_turn<T>(
+    neighbours: impl Iterator<Item = T>,
+    device: Device,
+    bytes: usize,
+    ask: impl Fn(T, usize) -> usize,
+) -> usize {
+    let free = || device.free_memory().unwrap_or(0);
+    let (mut given, mut lacking, mut wanted) = (0, bytes, None);
+    for next in neighbours {
+        let wanted = *wanted.get_or_insert_with(|| free().saturating_add(bytes));
+        if lacking > 0
+            && let Ok(more @ 1..) = catch_unwind(AssertUnwindSafe(|| ask(next, lacking)))
+        {
+            (given, lacking) = (given + more, wanted.saturating_sub(free()));
+        }
+    }
+    given
 }
 
 /// Repeats an allocation that found the card full, for as long as neighbours make room for it.

@@ -201,3 +201,71 @@ fn a_snapshot_names_the_stream_that_allocated_each_block() {
         pool.free(stream, block);
     }
 }
+
+#[test]
+fn a_guests_pending_page_does_not_make_everyone_wait() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    let (pool, early) = (pool!(), [(); 4].map(|()| Stream::new()));
+    let kept = early.each_ref().map(|stream| pool.allocate(stream, 8 * MIB));
+    let (busy, other) = (Stream::new(), Stream::new());
+    let large = pool.allocate(&busy, 64 * MIB);
+    let gate = busy.gate();
+    pool.free(&busy, large);
+    let small = pool.allocate(&busy, 256);
+    let before = sim.calls("cuStreamWaitEvent");
+    let others = pool.allocate(&other, 256);
+    let waits = sim.calls("cuStreamWaitEvent") - before;
+    pool.free_sync(pool.allocate_sync(256));
+    pool.free(&busy, small);
+    pool.free(&other, others);
+    kept.into_iter().for_each(|block| pool.free_sync(block));
+    gate.open();
+    assert_eq!(waits, 0);
+}
+
+fn kept_small_frees(on_another_stream: bool) {
+    let _gpu = gpu();
+    let (pool, stream, consumer) = (pool!(max_size: 256 * MIB), Stream::new(), Stream::new());
+    let freeing = if on_another_stream { &consumer } else { &stream };
+    (0..5000).for_each(|_| pool.free(freeing, pool.allocate(freeing, 3 * MIB)));
+    pool.trim(0);
+    let (mut large, mut small) = (Vec::new(), Vec::new());
+    for page in 0..120 {
+        let bytes = 256 * (1 + page % 4);
+        large.extend([MIB, MIB - bytes].map(|bytes| pool.allocate(&stream, bytes)));
+        small.push(pool.allocate(&stream, bytes));
+    }
+    large.into_iter().for_each(|block| pool.free_sync(block));
+    small.into_iter().for_each(|block| pool.free(freeing, block));
+    freeing.synchronize();
+    let (captured, now) = (Stream::new(), pool.statistics());
+    let capture = captured.capture(CaptureMode::Relaxed);
+    let served = pool.try_allocate(&captured, 256 * MIB - now.unfenced_budget_bytes - 16 * MIB, 0);
+    served.iter().for_each(|&block| pool.free(&captured, block));
+    capture.end();
+    assert!(served.is_ok(), "{served:?} {now:?}");
+}
+
+#[test]
+fn small_unfenced_frees_keep_no_more_pages_than_the_budget() {
+    kept_small_frees(false);
+}
+
+#[test]
+fn small_deferred_frees_keep_no_more_pages_than_the_budget() {
+    kept_small_frees(true);
+}
+
+#[test]
+fn among_very_many_streams_with_pages_idle_ones_are_still_found() {
+    isolated_simulator(&[("WEIR_SIM_KERNEL_DATA", "0")], || {
+        let (_gpu, pool) = (gpu(), pool!(page_size: 2 * MIB));
+        let streams: Vec<_> = (0..400).map(|_| Stream::new()).collect();
+        let mut blocks: Vec<_> = streams.iter().map(|on| pool.allocate(on, 2 * MIB)).collect();
+        blocks.drain(..200).for_each(|block| pool.free_sync(block));
+        let late = Stream::new();
+        blocks.extend((0..200).map(|_| pool.allocate(&late, 2 * MIB)));
+        assert!(pool.statistics().held_bytes <= 820 * MIB, "{:?}", pool.statistics());
+        blocks.into_iter().for_each(|block| pool.free_sync(block));
+    });
+}

@@ -157,3 +157,15 @@ fn without_a_timeout_idle_pages_stay_and_with_one_they_stay_until_it_passes() {
         "idle timeout",
     );
 }
+
+#[test]
+fn idle_memory_of_a_pool_over_a_pool_reaches_the_card() {
+    on_a_small_card(|_| {
+        let lower = pool!(headroom: 0);
+        let upper = properties!().slab_pool(*lower).unwrap();
+        let blocks = [(); 32].map(|()| upper.allocate_sync(64 * MIB));
+        blocks.into_iter().for_each(|block| upper.free_sync(block));
+        let taker = pool!();
+        taker.free_sync(taker.allocate_sync(256 * MIB));
+    });
+}

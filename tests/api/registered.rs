@@ -96,3 +96,33 @@ fn more_registered_streams_than_are_copied_for_speed_stay_apart() {
     streams.iter().for_each(|stream| unregister(stream).unwrap());
     assert_eq!(gpu.wrong_words(), 0);
 }
+
+fn free_in_a_capture(pool: Ref, stream: &Stream) {
+    let block = pool.allocate(stream, 32 * MIB);
+    let capture = stream.capture(CaptureMode::Relaxed);
+    pool.free(stream, block);
+    drop(capture.end());
+    stream.synchronize();
+}
+
+#[test]
+fn frees_in_captures_on_a_living_per_thread_stream_come_back() {
+    let _gpu = gpu();
+    let (pool, stream) = (pool!(), Stream::per_thread());
+    (0..100).for_each(|_| free_in_a_capture(*pool, &stream));
+    assert!(pool.statistics().held_bytes <= 256 * MIB, "{:?}", pool.statistics());
+}
+
+#[test]
+fn the_last_unregister_fences_a_free_made_in_a_capture() {
+    let _gpu = gpu();
+    let pool = pool!();
+    for _ in 0..100 {
+        let stream = Stream::new();
+        call!(weir_stream_register(raw(&stream), 0)).unwrap();
+        free_in_a_capture(*pool, &stream);
+        call!(weir_stream_unregister(raw(&stream))).unwrap();
+        stream.synchronize();
+    }
+    assert!(pool.statistics().held_bytes <= 256 * MIB, "{:?}", pool.statistics());
+}

@@ -4,7 +4,7 @@ use crate::handle::*;
 use crate::mock::{BOTH, Mock};
 use std::ffi::c_void;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use weir_kit::{Simulator, free_memory, isolated_simulator, use_device};
 
@@ -157,4 +157,85 @@ fn threads_never_take_a_tiny_pool_past_its_limit_and_are_never_refused_within_it
     let blocks = [(); 4].map(|()| pool.allocate_sync(KIB));
     refused(pool.try_allocate_sync(1, 0), WEIR_ERROR_OUT_OF_MEMORY, "limit");
     blocks.into_iter().for_each(|block| pool.free_sync(block));
+}
+
+#[test]
+fn a_call_on_one_pool_does_not_run_another_pools_upstream() {
+    thread_local!(static HOLDS_ITS_LOCK: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+    static DEADLOCKS: AtomicUsize = AtomicUsize::new(0);
+    unsafe extern "C-unwind" fn locked(
+        o: *mut c_void,
+        p: *mut c_void,
+        b: usize,
+        a: usize,
+    ) -> Status {
+        DEADLOCKS.fetch_add(HOLDS_ITS_LOCK.get().into(), SeqCst);
+        unsafe { BOTH.deallocate_sync.unwrap()(o, p, b, a) }
+    }
+    isolated_simulator(&[("WEIR_SIM_MEMORY", "2GiB")], || {
+        let _gpu = gpu();
+        let upstream = Mock::over(host()).own(&Vtable { deallocate_sync: Some(locked), ..BOTH });
+        let cache = properties!(release_threshold: 0).slab_pool(*upstream).unwrap();
+        let other = pool!();
+        let all = other.allocate_sync(2 * GIB);
+        let calls: [&dyn Fn(); 3] =
+            [&|| _ = other.try_allocate_sync(MIB, 0), &|| _ = other.trim(0), &|| drop(pool!())];
+        let found = calls.map(|call| {
+            let block = cache.allocate_sync(8 * MIB);
+            thread::sleep(15 * SLOW);
+            cache.free_sync(block);
+            HOLDS_ITS_LOCK.set(true);
+            call();
+            HOLDS_ITS_LOCK.set(false);
+            DEADLOCKS.swap(0, SeqCst)
+        });
+        other.free_sync(all);
+        assert_eq!(found, [0; 3], "on a full card, in a trim, in a release");
+    });
+}
+
+#[test]
+fn two_sheds_at_once_keep_to_the_release_threshold() {
+    static STALLED: AtomicBool = AtomicBool::new(false);
+    unsafe extern "C-unwind" fn slow(o: *mut c_void, p: *mut c_void, b: usize, a: usize) -> Status {
+        if !STALLED.swap(true, SeqCst) {
+            thread::sleep(10 * SLOW);
+        }
+        unsafe { BOTH.deallocate_sync.unwrap()(o, p, b, a) }
+    }
+    let _gpu = gpu();
+    let upstream = Mock::over(device(0)).own(&Vtable { deallocate_sync: Some(slow), ..BOTH });
+    let pool = properties!(release_threshold: 32 * MIB).slab_pool(*upstream).unwrap();
+    let blocks = [(); 8].map(|()| pool.allocate_sync(8 * MIB));
+    thread::sleep(15 * SLOW);
+    blocks.into_iter().for_each(|block| pool.free_sync(block));
+    eventually("a slab was on its way back", || STALLED.load(SeqCst));
+    pool.statistics();
+    thread::sleep(20 * SLOW);
+    assert_eq!(pool.statistics().held_bytes, 32 * MIB);
+}
+
+#[test]
+fn evicting_a_stream_holds_up_no_free() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    let (pool, [own, declared]) = (pool!(), [(); 2].map(|()| Stream::new()));
+    let block = pool.allocate(&own, KIB);
+    pool.record_stream(block, &declared).unwrap();
+    let streams: Vec<_> = (0..300).map(|_| Stream::new()).collect();
+    let (stalled, finished, mut in_time) = (AtomicBool::new(false), AtomicBool::new(false), false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually("the call stalled", || stalled.load(SeqCst));
+            use_device(0);
+            pool.free(&own, block);
+            finished.store(true, SeqCst);
+        });
+        let mut stall = || {
+            stalled.store(true, SeqCst);
+            in_time = (0..100).any(|_| (thread::sleep(SLOW), finished.load(SeqCst)).1);
+        };
+        let churn = || streams.iter().for_each(|on| pool.free(on, pool.allocate(on, KIB)));
+        sim.interrupting("cuEventDestroy_v2", &mut stall, churn);
+    });
+    assert!(in_time, "the free waited for another stream's cuEventDestroy");
 }

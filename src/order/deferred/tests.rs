@@ -23,7 +23,7 @@ fn a_free_that_needs_a_lock_of_the_thread_that_is_short_does_not_deadlock() {
     isolated(&[], || {
         static USERS_LOCK: Mutex<()> = Mutex::new(());
         let held = USERS_LOCK.lock();
-        begin(Destination::Resource, || {
+        begin(Destination::Foreign, || {
             drop(USERS_LOCK.lock());
             true
         });
@@ -57,5 +57,17 @@ fn a_free_may_run_the_tasks_itself_and_is_repeated_until_it_is_settled() {
         eventually("the third try ended", || ENDED.load(SeqCst) == 3);
         janitor::run(Effort::Force);
         assert_eq!(BEGUN.load(SeqCst), 3);
+    });
+}
+
+#[test]
+fn a_thread_that_is_short_waits_for_a_users_free_and_never_makes_it() {
+    isolated(&[], || {
+        free_later(Gate::default(), Vec::new(), Destination::Foreign, || {
+            ENDED.fetch_add(janitor::is_this_thread().into(), SeqCst);
+            true
+        });
+        janitor::run(Effort::Force);
+        assert_eq!(ENDED.load(SeqCst), 1);
     });
 }

@@ -19,6 +19,7 @@ mod tracking;
 
 pub use alignment::MinimumAlignment;
 pub use branches::branches;
+pub(crate) use branches::may_block_on_others;
 pub(super) use branches::upstreams;
 pub use failure_callback::{Failure, FailureCallback};
 pub use fallback::Fallback;

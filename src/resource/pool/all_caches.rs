@@ -6,8 +6,12 @@ use super::pages::{Pages, joined};
 use super::stream_cache::Idle;
 use crate::heap::{NodeId, Zone};
 use crate::order::{Progress, Tickets};
+use crate::size::MIB;
 use std::cmp::Reverse;
 use std::ops::Range;
+
+const LEAST_SAMPLE: usize = 128;
+const BYTES_FOR_A_LOOK: usize = MIB / 4;
 
 /// Whole pages in one free block.
 #[derive(Clone)]
@@ -23,28 +27,56 @@ pub struct AllCaches<'a> {
     caches: Vec<Locked<'a>>,
 }
 
-/// Asks the driver about the fences that the caches' freed memory waits for. None stays locked.
+/// Some of the caches: one slot in so many, the shared cache and the requester's.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    one_in: usize,
+    turn: usize,
+    own: usize,
+}
+
+impl Sample {
+    pub const ALL: Self = Self { one_in: 1, turn: 0, own: 0 };
+
+    /// So few that a look at them costs less than new pages for a request. Each turn has others.
+    pub fn for_request(table: &CacheTable, size: usize, own: Option<&Slot>) -> Self {
+        let one_in = table.holder_count().div_ceil(LEAST_SAMPLE + size / BYTES_FOR_A_LOOK);
+        Self { one_in, turn: table.next_turn() % one_in, own: own.map_or(0, Slot::index) }
+    }
+
+    fn of(self, table: &CacheTable) -> impl Iterator<Item = &Slot> {
+        let has = move |index| index % self.one_in == self.turn || index == 0 || index == self.own;
+        table.holders().filter(move |slot| has(slot.index()))
+    }
+
+    /// Asks the driver about the fences that their freed memory waits for. None stays locked.
+    pub fn poll(self, table: &CacheTable) {
+        let mut tickets = Vec::new();
+        self.of(table).for_each(|slot| slot.lock().worth_polling(&mut tickets));
+        Tickets::from_iter(tickets).poll();
+    }
+}
+
 pub fn poll(table: &CacheTable) {
-    let mut tickets = Vec::new();
-    table.holders().for_each(|slot| slot.lock().worth_polling(&mut tickets));
-    Tickets::from_iter(tickets).poll();
+    Sample::ALL.poll(table);
 }
 
 impl<'a> AllCaches<'a> {
     /// The store's lock keeps the set of caches from changing. Deferred blocks whose fences are
     /// known to be complete are freed.
     pub fn lock(table: &'a CacheTable, store: &Store<'_>) -> Self {
-        Self::lock_or_skip(table, store, |_| true)
+        Self::lock_some(table, store, Sample::ALL, |_| true)
     }
 
     /// Leaves out each cache that is in use, unless it is `needed`.
-    pub fn lock_or_skip(
+    pub fn lock_some(
         table: &'a CacheTable,
         _: &Store<'_>,
+        sample: Sample,
         needed: impl Fn(&Slot) -> bool,
     ) -> Self {
         let lock = |slot: &'a Slot| if needed(slot) { Some(slot.lock()) } else { slot.try_lock() };
-        let mut caches: Vec<_> = table.holders().filter_map(lock).collect();
+        let mut caches: Vec<_> = sample.of(table).filter_map(lock).collect();
         caches.iter_mut().for_each(|cache| cache.collect(Progress::Complete));
         Self { table, caches }
     }

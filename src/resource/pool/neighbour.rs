@@ -7,6 +7,7 @@ use crate::order::{Bound, janitor};
 use crate::resource::neighbours::{self, Neighbour};
 use crate::sync::thread;
 use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -27,18 +28,25 @@ fn pools() -> impl Iterator<Item = Arc<Parts>> {
 /// Has the other pools of a device give back this many idle bytes, and says how many went.
 pub(super) fn ask_others(asker: &Parts, device: Device, bytes: usize, to_wait: bool) -> usize {
     let others = pools().filter(|pool| !std::ptr::eq(&**pool, asker));
-    others.fold(0, |given, pool| {
-        given + give_way(&pool, device, bytes.saturating_sub(given), to_wait)
+    neighbours::ask_in_turn(others, device, bytes, |pool, bytes| {
+        give_way(&pool, device, bytes, to_wait)
     })
+}
+
+impl Parts {
+    /// Whether this thread must not give the pool's memory back unasked.
+    pub(super) fn is_left_to_the_background(&self) -> bool {
+        !janitor::is_this_thread() && self.store.may_block_on_others()
+    }
 }
 
 fn give_way(pool: &Parts, device: Device, bytes: usize, to_wait: bool) -> usize {
     let is_there =
         pool.home.is_some_and(|home| home.device == device) && !pool.settings.traits.host;
-    if bytes == 0 || !is_there {
+    if !is_there {
         return 0;
     }
-    if !pool.store.may_block_on_others() {
+    if !pool.is_left_to_the_background() {
         return shrink(pool, bytes, to_wait);
     }
     // The asker may hold a lock that the upstream takes, so the background thread calls it.
@@ -57,9 +65,9 @@ fn shrink(pool: &Parts, bytes: usize, to_wait: bool) -> usize {
     let floor = Floor { bytes: pool.upkeep.floor(), keeps_used: false };
     let Ok(_relaxed) = pool.relax() else { return 0 };
     let mut store = pool.store.lock();
-    let keep = store.held().saturating_sub(bytes).max(floor.bytes);
+    let keep = store.staying().saturating_sub(bytes).max(floor.bytes);
     let released = match to_wait {
-        _ if store.held() <= keep => Ok(0),
+        _ if store.staying() <= keep => Ok(0),
         true => store.unlocked(|| reclaim::trim(pool, keep, floor, false)),
         false => reclaim::shed(pool, &mut store, keep, floor),
     };
@@ -74,5 +82,8 @@ impl Neighbour for Parts {
 
 /// Has every pool fence a stream that may now be destroyed. Without `ready` it cannot be touched.
 pub fn forget_stream(id: StreamId, ready: Option<&Bound>) {
-    pools().for_each(|pool| pool.caches.forget(id, ready));
+    for pool in pools() {
+        // A pool that a panic has damaged must not fail the call for the others.
+        let _ = catch_unwind(AssertUnwindSafe(|| pool.caches.forget(id, ready)));
+    }
 }

@@ -32,20 +32,24 @@ fn release(owner: &Pool) {
         warn(format_args!("a pool was released with {leaks} leaked block(s) of {bytes} in all"));
     }
     let _ = owner.trim(0);
-    if !finish(pool, leaks > 0, Effort::Poll) {
+    if !finish(pool, leaks > 0) {
         let pool = pool.clone();
-        janitor::add(move |effort| finish(&pool, leaks > 0, effort));
+        janitor::add(move |effort| {
+            if effort == Effort::Force
+                && let Ok(_relaxed) = pool.relax()
+            {
+                let outstanding = outstanding(&pool, &pool.store.lock());
+                let _ = outstanding.fence_contexts();
+            }
+            !pool.is_left_to_the_background() && finish(&pool, leaks > 0)
+        });
     }
 }
 
 /// Gives back what a released pool can, and says whether that is all that it ever will.
-fn finish(pool: &Parts, leaky: bool, effort: Effort) -> bool {
+fn finish(pool: &Parts, leaky: bool) -> bool {
     let Ok(_relaxed) = pool.relax() else { return false };
     let mut store = pool.store.lock();
-    if effort == Effort::Force {
-        let outstanding = outstanding(pool, &store);
-        let _ = store.unlocked(|| outstanding.fence_contexts());
-    }
     let shed = shed(pool, &mut store, 0, Floor::NONE);
     let is_waiting =
         || pool.caches.counters().pending.now() > 0 || !outstanding(pool, &store).is_empty();

@@ -97,7 +97,7 @@ impl Upkeep {
 
     /// Says whether the task is done.
     fn run(&self, pool: &Parts) -> bool {
-        if self.trims.load(Relaxed) > 0 {
+        if self.trims.load(Relaxed) > 0 || pool.is_left_to_the_background() {
             return false;
         }
         let mut store = pool.store.lock();

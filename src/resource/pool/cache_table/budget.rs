@@ -52,8 +52,8 @@ impl Share {
 
     /// What the free of a block that will be deferred counts for.
     #[inline(always)]
-    pub fn cost_of_deferring(&self, address: usize, length: usize) -> usize {
-        usize::from(!self.is_home(address, length)) * length * self.deferred_weight
+    pub fn cost_of_deferring(&self, length: usize) -> usize {
+        length * self.deferred_weight
     }
 
     pub fn is_empty(&self) -> bool {
@@ -161,7 +161,8 @@ impl Budget {
         }
         share.deferred_weight =
             (2 * self.shares.load(Relaxed)).clamp(DEFERRED_WEIGHT[0], DEFERRED_WEIGHT[1]);
-        let is_covered = share.bytes > near.len() || share.is_home(near.start, near.len());
+        let is_covered =
+            share.bytes > near.len().max(STRETCH) || share.is_home(near.start, near.len());
         if !is_covered && (is_small || claim.bytes > near.len().max(STRETCH)) {
             self.forced_fences.fetch_add(1, Relaxed);
         }

@@ -4,6 +4,7 @@ use super::{CacheTable, Slot};
 use crate::driver::{Context, Stream, StreamId};
 use crate::order::Timeline;
 use crate::resource::pool::stream_cache::StreamCache;
+use crate::sync::this_thread;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,11 +16,22 @@ const MOST_RETURNS: usize = 16384;
 /// A pool's first streams may have pages at once.
 const EARLY: usize = 4;
 
+/// A handle as this thread means it. The per-thread handle is a different stream on each.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Name(Stream, Context, Option<u64>);
+
+impl Name {
+    fn of(handle: Stream, context: Context) -> Self {
+        Self(handle, context, (handle == Stream::PER_THREAD).then(this_thread))
+    }
+}
+
 #[derive(Default)]
 pub struct Index {
     slots: FxHashMap<StreamId, usize>,
-    /// The newest stream seen with each handle.
-    handles: FxHashMap<(Stream, Context), usize>,
+    /// The slot of the newest stream seen with each name, and the reverse.
+    handles: FxHashMap<Name, usize>,
+    names: FxHashMap<usize, Name>,
     /// Slots in the order in which they may be given up, and those that could not be at last look.
     in_turn: VecDeque<usize>,
     in_use: VecDeque<usize>,
@@ -29,6 +41,8 @@ pub struct Index {
     /// Timelines that tickets in the caches may still name, by address.
     kept: FxHashMap<usize, Arc<Timeline>>,
     kept_after_pruning: usize,
+    /// Timelines whose spare events are to be destroyed.
+    left_behind: Vec<Arc<Timeline>>,
 }
 
 impl Index {
@@ -37,7 +51,7 @@ impl Index {
     }
 
     pub fn by_handle(&self, handle: Stream, context: Context) -> Option<usize> {
-        self.handles.get(&(handle, context)).copied()
+        self.handles.get(&Name::of(handle, context)).copied()
     }
 
     pub fn find_or_add<'a>(
@@ -71,9 +85,7 @@ impl Index {
             let slot = table.slot(self.in_turn.pop_front()?)?;
             let mut cache = slot.lock();
             if cache.holdings().is_some() || cache.has_unfenced_frees() {
-                let timeline = cache.timeline().clone();
-                drop(cache);
-                timeline.retire();
+                self.left_behind.push(cache.timeline().clone());
                 self.in_use.push_back(slot.index());
             } else if cache.observe() && second_chances > 0 {
                 second_chances -= 1;
@@ -94,15 +106,17 @@ impl Index {
         self.slots.remove(&id);
         self.forgotten.resize(MOST_RETURNS, 0);
         self.forgotten[id.0 as usize % MOST_RETURNS] = id.0 as u32;
-        if let Some(key) = old.handle().map(|handle| (handle, timeline.context()))
-            && self.handles.get(&key) == Some(&slot)
-        {
-            self.handles.remove(&key);
+        if let Some(name) = self.names.remove(&slot) {
+            self.handles.remove(&name);
         }
         if Arc::strong_count(timeline) > 1 {
-            timeline.retire();
             self.keep_alive(timeline);
         }
+        self.left_behind.push(timeline.clone());
+    }
+
+    pub fn take_left_behind(&mut self) -> Vec<Arc<Timeline>> {
+        std::mem::take(&mut self.left_behind)
     }
 
     /// A recycled handle shows that its earlier stream is destroyed.
@@ -119,11 +133,12 @@ impl Index {
         }
         cache.set_handle(handle);
         drop(cache);
-        // The per-thread handle means a different stream on each thread.
-        if handle != Stream::PER_THREAD
-            && let Some(earlier) = self.handles.insert((handle, context), slot.index())
+        let name = Name::of(handle, context);
+        self.names.insert(slot.index(), name);
+        if let Some(earlier) = self.handles.insert(name, slot.index())
             && let Some(mut earlier) = table.slot(earlier).map(Slot::lock)
         {
+            self.names.remove(&earlier.index());
             earlier.give_up_share(table.budget());
             earlier.end();
         }
@@ -131,7 +146,8 @@ impl Index {
 
     pub fn keep_alive(&mut self, timeline: &Arc<Timeline>) {
         if self.kept.len() > 2 * self.kept_after_pruning + 16 {
-            self.kept.retain(|_, timeline| Arc::strong_count(timeline) > 1);
+            let unused = self.kept.extract_if(|_, timeline| Arc::strong_count(timeline) == 1);
+            self.left_behind.extend(unused.map(|(_, timeline)| timeline));
             self.kept_after_pruning = self.kept.len();
         }
         self.kept.entry(Arc::as_ptr(timeline).addr()).or_insert_with(|| timeline.clone());

@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::heap::{Zone, footprint, warm};
 use crate::order::{Bound, Ticket, Tickets, Timeline};
 use crate::resource::source::not_live;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, MutexGuard};
 use index::Index;
 use once_cell::race::OnceBox;
 use std::iter::successors;
@@ -51,6 +51,7 @@ pub struct CacheTable {
     holder_count: AtomicUsize,
     /// How often live blocks have moved from one cache to another.
     adoptions: AtomicUsize,
+    turn: AtomicUsize,
     index: Mutex<Index>,
     budget: Budget,
     counters: Arc<Counters>,
@@ -68,6 +69,7 @@ impl CacheTable {
             holders: [const { AtomicU64::new(0) }; SLOTS / 64],
             holder_count: 0.into(),
             adoptions: 0.into(),
+            turn: 0.into(),
             index: Mutex::default(),
             budget: Budget::default(),
             counters: Arc::default(),
@@ -125,6 +127,10 @@ impl CacheTable {
         self.holder_count.load(Relaxed)
     }
 
+    pub fn next_turn(&self) -> usize {
+        self.turn.fetch_add(1, Relaxed)
+    }
+
     /// Readies a cache to receive memory. The store must be locked.
     pub fn furnish(&self, cache: &mut Locked<'_>) {
         if cache.furnish(&self.counters) {
@@ -168,7 +174,7 @@ impl CacheTable {
         context: Context,
         handle: Option<Stream>,
     ) -> Option<Locked<'_>> {
-        let mut index = self.index.lock();
+        let mut index = self.lock_tidy_index();
         let slot = index.find_or_add(self, id, context)?;
         if let Some(handle) = handle {
             index.set_handle(self, slot, handle, context);
@@ -177,6 +183,13 @@ impl CacheTable {
         let mut cache = slot.lock();
         cache.touch();
         Some(cache)
+    }
+
+    /// Events are destroyed with the index unlocked, since that can stall.
+    fn lock_tidy_index(&self) -> MutexGuard<'_, Index> {
+        let left_behind = self.index.lock().take_left_behind();
+        left_behind.into_iter().for_each(|timeline| timeline.retire());
+        self.index.lock()
     }
 
     pub fn timeline_of(&self, id: StreamId, context: Context) -> Option<Arc<Timeline>> {
@@ -198,7 +211,7 @@ impl CacheTable {
 
     /// Keeps the timelines of tickets that go into a cache, since the end of one calls the driver.
     pub fn keep_alive(&self, tickets: &Tickets) {
-        let mut index = self.index.lock();
+        let mut index = self.lock_tidy_index();
         tickets.as_slice().iter().for_each(|ticket| index.keep_alive(&ticket.timeline));
     }
 
@@ -218,7 +231,9 @@ impl CacheTable {
             Some(self.slot(self.index.lock().find(id)?)?.lock())
                 .filter(|cache| cache.tenant() == Some(id))
         };
-        match (lock().filter(|cache| cache.has_unfenced_frees()), ready) {
+        let is_due =
+            |cache: &Locked<'_>| cache.has_unfenced_frees() || cache.timeline().is_wanted();
+        match (lock().filter(is_due), ready) {
             (Some(cache), Some(bound)) => self.fence(cache, bound.stream, 0..0),
             (Some(cache), None) => cache.timeline().want(),
             (None, _) => {}

@@ -16,10 +16,10 @@ use crate::driver::Device;
 use crate::error::{Error, Result};
 use crate::heap::{UNIT, footprint};
 use crate::order::{Home, Ticket, Tickets, this_thread};
-use crate::resource::adaptor::{Lock, branches};
+use crate::resource::adaptor::{branches, may_block_on_others};
 use crate::resource::pool_properties::BackingKind;
 use crate::resource::property::WEIR_PROPERTY_HOST_ACCESSIBLE;
-use crate::resource::source::{Direct, DriverPool};
+use crate::resource::source::Direct;
 use crate::resource::{AnyResource, ResourceRef};
 use crate::size::MIB;
 use crate::sync::{Mutex, MutexGuard};
@@ -38,6 +38,8 @@ struct State {
     /// The most bytes held.
     limit: usize,
     held: usize,
+    /// The part of `held` that threads are giving back to the upstream.
+    leaving: usize,
     peak_held: usize,
     remapped: usize,
     /// Whether growth has left the card less than the headroom, until the card is found to have it.
@@ -105,13 +107,14 @@ impl PageStore {
         headroom: usize,
         backing: Backing,
     ) -> Self {
-        let (held, peak_held, remapped, is_tight, errands, returns) = Default::default();
+        let (held, leaving, peak_held, remapped, is_tight, errands, returns) = Default::default();
         let (max_size, limit) = (usize::MAX, usize::MAX);
         let state = State {
             backing,
             max_size,
             limit,
             held,
+            leaving,
             peak_held,
             remapped,
             is_tight,
@@ -137,13 +140,7 @@ impl PageStore {
 
     /// Whether giving memory back can run a user's code or wait for a lock adaptor.
     pub fn may_block_on_others(&self) -> bool {
-        let is_weirs = |source: ResourceRef<'_>| {
-            source.downcast::<Direct>().is_some()
-                || source.downcast::<DriverPool>().is_some()
-                || source.downcast::<super::Pool>().is_some()
-        };
-        self.upstream()
-            .is_some_and(|upstream| !branches::<Lock>(upstream).into_iter().all(is_weirs))
+        self.upstream().is_some_and(may_block_on_others)
     }
 
     /// For a pool with leaked blocks, whose slabs need their upstream for good.
@@ -170,6 +167,11 @@ impl Store<'_> {
 
     pub fn held(&self) -> usize {
         self.state.held
+    }
+
+    /// What will be held once the slabs that are on their way back have gone.
+    pub fn staying(&self) -> usize {
+        self.state.held - self.state.leaving
     }
 
     pub fn limit(&self) -> usize {
@@ -341,11 +343,13 @@ impl Store<'_> {
         let ranges = joined(runs.iter().map(|(range, _)| range.clone()).collect());
         let pieces: Vec<_> = ranges.into_iter().flat_map(|range| self.pieces_in(range)).collect();
         let (mut kept, mut failure) = (Vec::new(), None);
+        self.state.leaving += pieces.iter().map(Range::len).sum::<usize>();
         for piece in pieces {
             let result = match &mut self.state.backing {
                 Backing::Mapped(mapped) => mapped.release(&piece),
                 Backing::Slabs(_) => self.return_slab(&piece),
             };
+            self.state.leaving -= piece.len();
             match result {
                 Ok(()) => self.state.held -= piece.len(),
                 Err(error) => {

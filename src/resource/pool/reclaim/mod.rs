@@ -6,7 +6,7 @@ mod shed;
 
 pub use shed::{Floor, shed};
 
-use super::all_caches::{AllCaches, poll};
+use super::all_caches::{AllCaches, Sample};
 use super::page_store::{Refusal, Store};
 use super::request::{Placed, Request};
 use super::{Parts, neighbour, statistics};
@@ -101,6 +101,8 @@ struct Reclaim<'a> {
     pool: &'a Parts,
     store: Store<'a>,
     goal: Goal<'a>,
+    /// The caches that are looked at before the pool grows.
+    first_look: Sample,
     refusal: Refusal,
     placed: Option<Placed>,
     released: usize,
@@ -110,8 +112,10 @@ struct Reclaim<'a> {
 /// Finds memory for a request that its own cache cannot serve.
 #[cold]
 pub fn find(pool: &Parts, request: Request<'_>) -> Result<Placed> {
-    refresh(pool, request, pool.settings.compact);
-    let mut reclaim = Reclaim::new(pool, Goal::Block(request))?;
+    let own = request.stream.map(|stream| stream.slot);
+    let first_look = Sample::for_request(&pool.caches, request.size(), own);
+    refresh(pool, request, first_look, pool.settings.compact);
+    let mut reclaim = Reclaim { first_look, ..Reclaim::new(pool, Goal::Block(request))? };
     let mut outcome = if request.size() <= reclaim.store.limit() { reclaim.run() } else { Ok(()) };
     let started = Instant::now();
     while outcome.is_ok()
@@ -136,11 +140,11 @@ pub fn find(pool: &Parts, request: Request<'_>) -> Result<Placed> {
 
 /// The store is unlocked for this, since the stream's own fence can stall. Pages that move keep their
 /// old addresses until a fence completes, so they need one.
-fn refresh(pool: &Parts, request: Request<'_>, may_move: bool) {
+fn refresh(pool: &Parts, request: Request<'_>, sample: Sample, may_move: bool) {
     if may_move {
         request.fence(pool);
     }
-    poll(&pool.caches);
+    sample.poll(&pool.caches);
 }
 
 /// Gives memory back until at most `keep` bytes are held, and says how much went.
@@ -162,7 +166,16 @@ impl<'a> Reclaim<'a> {
     fn new(pool: &'a Parts, goal: Goal<'a>) -> Result<Self> {
         let (_relaxed, refusal) = (pool.relax()?, Refusal::default());
         let store = pool.store.lock();
-        Ok(Self { pool, store, goal, refusal, placed: None, released: 0, _relaxed })
+        Ok(Self {
+            pool,
+            store,
+            goal,
+            first_look: Sample::ALL,
+            refusal,
+            placed: None,
+            released: 0,
+            _relaxed,
+        })
     }
 
     fn request(&self) -> Option<Request<'a>> {
@@ -175,7 +188,7 @@ impl<'a> Reclaim<'a> {
     fn is_done(&self) -> bool {
         match self.goal {
             Goal::Block(_) => self.placed.is_some(),
-            Goal::Trim { keep, .. } => self.store.held() <= keep,
+            Goal::Trim { keep, .. } => self.store.staying() <= keep,
         }
     }
 
@@ -211,10 +224,11 @@ impl<'a> Reclaim<'a> {
         let pool = self.pool;
         match self.goal {
             Goal::Block(request) => {
+                let sample = if reach == Reach::Easy { self.first_look } else { Sample::ALL };
                 if reach > Reach::Easy {
-                    self.store.unlocked(|| refresh(pool, request, true));
+                    self.store.unlocked(|| refresh(pool, request, sample, true));
                 }
-                let mut search = Search::new(pool, request, reach);
+                let mut search = Search::new(pool, request, reach, sample);
                 let outcome = search.run(&mut self.store, &mut self.refusal);
                 self.placed = search.into_placed();
                 outcome

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::heap::{Edges, Site, UNIT, Zone, fit};
 use crate::order::Progress;
 use crate::resource::pool::Parts;
-use crate::resource::pool::all_caches::{AllCaches, Run};
+use crate::resource::pool::all_caches::{AllCaches, Run, Sample};
 use crate::resource::pool::cache_table::{Locked, Slot};
 use crate::resource::pool::page_store::{Demand, Grain, Moves, Refusal, Store, Terms};
 use crate::resource::pool::pages::Pages;
@@ -25,6 +25,7 @@ pub(super) struct Search<'a> {
     pool: &'a Parts,
     request: Request<'a>,
     reach: Reach,
+    sample: Sample,
     /// The cache that is to have the block: the stream's, or the shared one.
     target: &'a Slot,
     /// Whether idle pages move before new ones are taken.
@@ -33,8 +34,9 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(pool: &'a Parts, request: Request<'a>, reach: Reach) -> Self {
+    pub fn new(pool: &'a Parts, request: Request<'a>, reach: Reach, sample: Sample) -> Self {
         Self {
+            sample,
             pool,
             request,
             reach,
@@ -95,7 +97,7 @@ impl<'a> Search<'a> {
     fn lock_all(&self, store: &Store<'_>) -> AllCaches<'a> {
         let needed =
             |slot: &Slot| self.reach > Reach::Moving || slot.index() == self.target.index();
-        let mut all = AllCaches::lock_or_skip(&self.pool.caches, store, needed);
+        let mut all = AllCaches::lock_some(&self.pool.caches, store, self.sample, needed);
         if self.reach > Reach::Easy {
             all.iter_mut().for_each(|cache| cache.flush());
         }
@@ -210,8 +212,9 @@ impl<'a> Search<'a> {
                     nodes.sort_unstable_by_key(|&node| heap.range(node).start);
                     nodes.dedup();
                 }
-                let runs =
-                    all.runs(store, place, nodes.into_iter(), self.progress_in(cache, progress));
+                // A guest's pending pages would make every user of the shared cache wait.
+                let progress = if own { self.progress_in(cache, progress) } else { progress };
+                let runs = all.runs(store, place, nodes.into_iter(), progress);
                 if can_spare(runs.iter().map(|run| run.range.len()).sum()) {
                     found.extend(runs);
                 }

@@ -31,7 +31,7 @@ pub fn shed(pool: &Parts, store: &mut Store<'_>, keep: usize, floor: Floor) -> R
     let runs = all.all_runs(store, (!floor.keeps_used).then_some(Progress::Complete));
     let mut idle = joined(runs.iter().map(|run| run.range.clone()).collect());
     idle.sort_by_key(Range::len);
-    let (mut pieces, mut left) = (Vec::new(), store.held());
+    let (mut pieces, mut left) = (Vec::new(), store.staying());
     for piece in idle.into_iter().flat_map(|range| store.pieces_in(range)) {
         if left > keep && left - piece.len() >= floor.bytes {
             left -= piece.len();

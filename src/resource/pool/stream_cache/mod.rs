@@ -28,8 +28,8 @@ use holdings::Leaving;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// A stream may leave a share of its pages for large blocks unfenced, within these bounds.
-const UNFENCED_SHARE_OF_PAGES: usize = 16;
+/// A stream may leave a share of its pages unfenced, within these bounds.
+const UNFENCED_SHARE_OF_PAGES: usize = 8;
 const UNFENCED: [usize; 2] = [64 * MIB, 512 * MIB];
 const LONG_LIFE_FREES: u64 = 4096;
 /// The name of a block that no stream allocated.
@@ -192,11 +192,10 @@ impl StreamCache {
         let number = self.timeline().open();
         let freed = self.holdings_mut()?.heap.free(address, bytes, number)?;
         self.ledger.note(address..address + freed.length, number);
-        let away = !self.share.is_home(address, freed.length);
-        if freed.joined != 0 && away & (Zone::of(freed.length) == Zone::Small) {
-            self.ledger.count_emptied(address, freed.joined);
+        if !self.share.is_home(address, freed.length) {
+            self.ledger.count_touched(address, freed.length);
         }
-        Some((freed.footprint, self.count(usize::from(away) * freed.length, number)))
+        Some((freed.footprint, self.count(0, number)))
     }
 
     /// Counts the tenant's free of a block that will be deferred until the fence with this number.
@@ -207,7 +206,11 @@ impl StreamCache {
             let its_own = block.name.is_some() && block.name == self.handle.map(|own| own.0);
             self.habits.freed_elsewhere(block.footprint, its_own, self.ledger.frees());
         }
-        self.count(self.share.cost_of_deferring(block.address, block.length), number)
+        if self.share.is_home(block.address, block.length) {
+            return self.count(0, number);
+        }
+        self.ledger.count_touched(block.address, block.length);
+        self.count(self.share.cost_of_deferring(block.length), number)
     }
 
     #[inline(always)]
@@ -222,8 +225,8 @@ impl StreamCache {
 
     /// Starts a new count with a new share of the budget. The caller then fences the stream.
     pub fn renew(&mut self, near: Range<usize>, budget: &Budget, counters: &Counters) {
-        let most =
-            (self.spanned(Zone::Large) / UNFENCED_SHARE_OF_PAGES).clamp(UNFENCED[0], UNFENCED[1]);
+        let pages = self.spanned(Zone::Small) + self.spanned(Zone::Large);
+        let most = (pages / UNFENCED_SHARE_OF_PAGES).clamp(UNFENCED[0], UNFENCED[1]);
         let long_lived = self.is_long_lived();
         let claim = Claim { bytes: most.min(self.ledger.earned()), near, long_lived };
         budget.renew(&mut self.share, &claim, counters.charged.now());
