@@ -279,8 +279,8 @@ fn what_a_long_lived_stream_leaves_unfenced_follows_its_pages_and_the_limit() {
     let Some((_gpu, sim)) = simulator() else { return };
     // The stream's pages, the pool's limit, and the bytes from one fence to the next.
     for (pages, limit, unfenced) in [
-        (GIB, 64 * GIB, 64 * MIB),
-        (4 * GIB, 64 * GIB, 256 * MIB),
+        (256 * MIB, 64 * GIB, 64 * MIB),
+        (2 * GIB, 64 * GIB, 256 * MIB),
         (32 * GIB, 64 * GIB, 512 * MIB),
         (GIB, 2 * GIB, 32 * MIB),
     ] {

@@ -54,7 +54,7 @@ pub(super) fn read(pool: &Parts, store: &Store<'_>, all: &mut AllCaches<'_>) -> 
     let holdings = all.iter_mut().filter_map(|cache| cache.holdings_mut());
     let graph_bytes = holdings.map(|holdings| (holdings.publish(), holdings.graph_bytes()).1).sum();
     let (counters, budget, usage) = (pool.caches.counters(), pool.caches.budget(), store.usage());
-    let (live, held, pending) = (pool.caches.live_bytes(), store.held(), counters.pending.now());
+    let (live, held, pending) = (pool.caches.live_bytes(), store.staying(), counters.pending.now());
     PoolStatistics {
         struct_size: size_of::<PoolStatistics>(),
         live_bytes: live,
