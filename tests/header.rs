@@ -109,6 +109,7 @@ fn c_and_rust_agree_on_layouts() {
         ("weir_tracked_block", size_of::<ffi::TrackedBlock>()),
         ("weir_shared_pool", size_of::<ffi::SharedPool>()),
         ("weir_pool_statistics", size_of::<ffi::PoolStatistics>()),
+        ("weir_share_handle", size_of::<ffi::ShareHandle>()),
         ("weir_ipc_handle", size_of::<ffi::IpcHandle>()),
         ("weir_memory_balance", size_of::<ffi::MemoryBalance>()),
         ("weir_memory_record", size_of::<ffi::MemoryRecord>()),

@@ -46,9 +46,14 @@ impl Uses {
         })
     }
 
-    /// The work so far of the streams declared on a block. One that a graph uses is refused.
+    /// The work so far of the streams declared on a block. One that a graph uses, or that another
+    /// process has open, is refused. The block is about to move, so it can no longer be opened.
     pub fn of_ties(resource: ResourceRef<'_>, address: usize) -> Result<Self> {
-        let gate = resource.ties(address)?.into_gate(|_, _| None);
+        let ties = resource.ties(address)?;
+        if !ties.stop_sharing() {
+            return Err(Error::InvalidState("the buffer is open in another process".into()));
+        }
+        let gate = ties.into_gate(|_, _| None);
         if gate.is_held_by_graph() {
             return Err(in_a_graph());
         }

@@ -13,6 +13,8 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 pub const INVALID_VALUE: i32 = 1;
 pub const OUT_OF_MEMORY: i32 = 2;
 const STUB_LIBRARY: i32 = 34;
+const INVALID_DEVICE: i32 = 101;
+const PEER_ACCESS_UNSUPPORTED: i32 = 217;
 pub const NOT_READY: i32 = 600;
 pub const PEER_ACCESS_ALREADY_ENABLED: i32 = 704;
 const NOT_SUPPORTED: i32 = 801;
@@ -99,6 +101,7 @@ table! {
     cuMemGetInfo_v2(*mut usize, *mut usize);
     cuMemAlloc_v2(*mut usize, usize);
     cuMemFree_v2(usize);
+    cuMemGetAddressRange_v2(*mut usize, *mut usize, usize);
     cuMemAllocManaged(*mut usize, usize, c_uint);
     cuMemPrefetchAsync(usize, usize, c_int, Handle);
     cuMemHostAlloc(*mut usize, usize, c_uint);
@@ -113,6 +116,8 @@ table! {
     cuMemMap(usize, usize, usize, u64, u64);
     cuMemUnmap(usize, usize);
     cuMemSetAccess(usize, usize, *const CUmemAccessDesc, usize);
+    cuMemExportToShareableHandle(*mut c_int, u64, c_uint, u64);
+    cuMemImportFromShareableHandle(*mut u64, usize, c_uint);
     cuMemPoolCreate(*mut Handle, *const CUmemPoolProps);
     cuMemPoolDestroy(Handle);
     cuMemPoolSetAttribute(Handle, c_uint, *mut c_void);
@@ -283,6 +288,11 @@ pub fn failure(name: &str, code: i32) -> Error {
 /// Whether the driver refused an argument, as it does the free of an address that it does not know.
 pub fn is_invalid_value(error: &Error) -> bool {
     matches!(error, Error::Cuda { code: INVALID_VALUE, .. })
+}
+
+/// Whether the driver refused to let a device reach another's memory.
+pub fn is_out_of_reach(error: &Error) -> bool {
+    matches!(error, Error::Cuda { code: INVALID_DEVICE | PEER_ACCESS_UNSUPPORTED, .. })
 }
 
 #[cold]

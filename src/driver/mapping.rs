@@ -2,10 +2,13 @@
 
 use super::Device;
 use super::api::call;
+use super::descriptor::Descriptor;
 use crate::error::Result;
 use crate::size::MAX_ALIGNMENT;
 use cudarc::driver::sys;
 use std::ops::Range;
+
+const FILE_DESCRIPTOR: u32 = 1;
 
 pub(super) fn location(device: Device) -> sys::CUmemLocation {
     sys::CUmemLocation {
@@ -14,10 +17,11 @@ pub(super) fn location(device: Device) -> sys::CUmemLocation {
     }
 }
 
-fn page_properties(device: Device, rdma: bool) -> sys::CUmemAllocationProp {
+fn page_properties(device: Device, rdma: bool, exportable: bool) -> sys::CUmemAllocationProp {
+    let handle_types = if exportable { FILE_DESCRIPTOR } else { 0 };
     sys::CUmemAllocationProp {
         type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-        requestedHandleTypes: sys::CUmemAllocationHandleType_enum(0),
+        requestedHandleTypes: sys::CUmemAllocationHandleType_enum(handle_types),
         location: location(device),
         win32HandleMetaData: std::ptr::null_mut(),
         allocFlags: sys::CUmemAllocationProp_st__bindgen_ty_1 {
@@ -34,7 +38,7 @@ pub fn granularity(device: Device) -> Result<usize> {
     let mut bytes = 0;
     // SAFETY: both pointers are to locals.
     unsafe {
-        call!(cuMemGetAllocationGranularity(&mut bytes, &page_properties(device, false), 0))
+        call!(cuMemGetAllocationGranularity(&mut bytes, &page_properties(device, false, false), 0))
     }?;
     Ok(bytes)
 }
@@ -70,9 +74,38 @@ pub struct PhysicalPage {
 
 impl PhysicalPage {
     pub fn new(device: Device, bytes: usize, rdma: bool) -> Result<Self> {
-        let mut handle = 0;
+        Self::create(device, bytes, rdma, false)
+    }
+
+    pub(crate) fn create(
+        device: Device,
+        bytes: usize,
+        rdma: bool,
+        exportable: bool,
+    ) -> Result<Self> {
+        let (mut handle, properties) = (0, page_properties(device, rdma, exportable));
         // SAFETY: both pointers are to locals.
-        unsafe { call!(cuMemCreate(&mut handle, bytes, &page_properties(device, rdma), 0)) }?;
+        unsafe { call!(cuMemCreate(&mut handle, bytes, &properties, 0)) }?;
+        Ok(Self { handle, bytes })
+    }
+
+    /// A descriptor that keeps an exportable page alive, and from which any process can import it.
+    pub(crate) fn export(&self) -> Result<Descriptor> {
+        Descriptor::new(|| {
+            let mut file = -1;
+            // SAFETY: the page is alive and the result goes to a local.
+            unsafe {
+                call!(cuMemExportToShareableHandle(&mut file, self.handle, FILE_DESCRIPTOR, 0))?;
+                libc::fcntl(file, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+            Ok(file)
+        })
+    }
+
+    pub(crate) fn import(page: &Descriptor, bytes: usize) -> Result<Self> {
+        let (mut handle, file) = (0, page.raw() as usize);
+        // SAFETY: the result goes to a local; the driver checks the descriptor.
+        unsafe { call!(cuMemImportFromShareableHandle(&mut handle, file, FILE_DESCRIPTOR)) }?;
         Ok(Self { handle, bytes })
     }
 
@@ -105,8 +138,8 @@ pub fn grant_access(range: Range<usize>, devices: &[Device]) -> Result<()> {
     unsafe { call!(cuMemSetAccess(range.start, range.len(), grants.as_ptr(), grants.len())) }
 }
 
-/// Unmaps one page. The driver does not wait for kernels that still use these addresses.
-pub fn unmap(page: Range<usize>) -> Result<()> {
+/// Unmaps whole pages. The driver does not wait for kernels that still use these addresses.
+pub fn unmap(pages: Range<usize>) -> Result<()> {
     // SAFETY: the driver checks the addresses, which are not host memory.
-    unsafe { call!(cuMemUnmap(page.start, page.len())) }
+    unsafe { call!(cuMemUnmap(pages.start, pages.len())) }
 }

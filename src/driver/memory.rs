@@ -67,6 +67,14 @@ pub fn unpin(address: usize) -> Result<()> {
     unsafe { call!(cuMemHostUnregister(address)) }
 }
 
+/// The start of the `cuMemAlloc` block that contains an address.
+pub(crate) fn allocation_start(address: usize) -> Result<usize> {
+    let mut start = 0;
+    // SAFETY: the results go to locals.
+    unsafe { call!(cuMemGetAddressRange_v2(&mut start, &mut 0, address)) }?;
+    Ok(start)
+}
+
 /// Names a whole `cuMemAlloc` block to other processes.
 pub fn export_ipc(base: usize) -> Result<[u8; 64]> {
     let (_relaxed, mut token) = (Relaxed::enter()?, Token([0; 64]));

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod api;
+pub(crate) mod descriptor;
 mod device;
 mod event;
 pub mod file;
@@ -16,12 +17,14 @@ pub mod memory;
 mod native_pool;
 pub mod nvtx;
 pub mod process;
+pub(crate) mod socket;
 mod staging;
 mod stream;
 pub mod table;
 pub mod topology;
 pub mod transfer;
 
+pub(crate) use api::is_out_of_reach;
 pub use api::{is_invalid_value, is_loaded, version};
 pub use device::{Attribute, Context, Device, Entered};
 pub use event::Event;

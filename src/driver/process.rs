@@ -1,7 +1,9 @@
 //! What the operating system knows of this process: its threads, its clock, its forks and its exit.
 
+use super::descriptor::{Descriptor, checked};
+use crate::error::{Error, Result};
 use std::fmt;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 /// The system's id of the calling thread, which a later thread may be given too.
 pub fn thread_id() -> u32 {
@@ -18,6 +20,24 @@ pub fn at_exit(handler: extern "C" fn()) {
 pub(crate) fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
     // SAFETY: the handlers are plain functions of a library that is never unloaded.
     unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
+}
+
+/// Waits until another process has ended and let go of all that it had, or the time has passed.
+pub(crate) fn wait_for_end(process: i32, most: Duration) {
+    // SAFETY: the call takes no pointers.
+    let open = || checked(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) } as i32);
+    match Descriptor::new(open).and_then(|it| it.wait(libc::POLLIN, Some(Instant::now() + most))) {
+        Err(error) if error.raw_os_error() != Some(libc::ESRCH) => std::thread::sleep(most),
+        _ => {}
+    }
+}
+
+/// Up to 256 bytes that nobody can guess.
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    // SAFETY: the result goes to a local of this length.
+    let filled = checked(unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), N, 0) });
+    filled.map(|_| bytes).map_err(|error| Error::Io(format!("cannot get random bytes: {error}")))
 }
 
 /// The local time, printed as `HH:MM:SS.ffffff`.

@@ -13,7 +13,7 @@ use std::ffi::{c_int, c_void};
 pub(super) const POOL: &str = "a Weir pool, or an adaptor over one";
 
 /// For a call about memory that may lie behind either upstream of an adaptor.
-fn ask_each<T>(stack: RawRef, ask: impl Fn(&Pool) -> Result<T>) -> Result<T> {
+pub(super) fn ask_each<T>(stack: RawRef, ask: impl Fn(&Pool) -> Result<T>) -> Result<T> {
     let none = || Err(Error::InvalidArgument(format!("the resource is not {POOL}")));
     Pool::ask_branches(stack.get()?, ask).unwrap_or_else(none)
 }

@@ -58,7 +58,7 @@ pub fn free_later(
 
 impl<F: FnMut() -> bool> Deferred<F> {
     fn is_due(&self, effort: Effort) -> bool {
-        if self.gate.is_held_by_graph() || self.graphs.iter().any(|graph| !graph.is_gone()) {
+        if self.gate.is_held() || self.graphs.iter().any(|graph| !graph.is_gone()) {
             return false;
         }
         let tickets = &self.gate.tickets;

@@ -1,7 +1,8 @@
 //! Everything that must be over before a freed block is used again.
 
 use super::{
-    Bound, Capture, Home, KeptStream, Position, Progress, Standing, Ticket, Tickets, Timeline,
+    Bound, Capture, Home, KeptStream, Lease, Position, Progress, Standing, Ticket, Tickets,
+    Timeline,
 };
 use crate::driver::{Context, Device, GraphNode, Stream, StreamId, life};
 use crate::error::Result;
@@ -17,6 +18,8 @@ pub struct Ties {
     born_in: Option<(Arc<Capture>, Vec<GraphNode>)>,
     graphs: Vec<Arc<Capture>>,
     declared: Vec<KeptStream>,
+    /// Set once the block has been shared with other processes.
+    lease: Option<Arc<Lease>>,
     /// Work from the block's earlier life, which counts even if this life never uses the block.
     pub earlier: Tickets,
 }
@@ -59,13 +62,26 @@ impl Ties {
         self.graphs.iter().any(|graph| !graph.is_gone())
     }
 
-    /// Starts the gate of a block that is being freed, fencing each declared stream.
+    /// The block's lease, which becomes `fresh` unless it has one that has not ended.
+    pub(crate) fn lease(&mut self, fresh: &Arc<Lease>) -> Arc<Lease> {
+        self.lease.take_if(|lease| lease.has_ended());
+        self.lease.get_or_insert_with(|| fresh.clone()).clone()
+    }
+
+    /// Voids the block's handles, unless another process has it open. Says whether it could.
+    pub(crate) fn stop_sharing(&self) -> bool {
+        self.lease.as_ref().is_none_or(|lease| lease.end_unless_open())
+    }
+
+    /// Starts the gate of a block that is being freed, fencing each declared stream and ending its lease.
     /// `timeline_of` finds the timeline of a stream by its id.
     pub fn into_gate(
         self,
         timeline_of: impl Fn(StreamId, Context) -> Option<Arc<Timeline>>,
     ) -> Gate {
-        let mut gate = Gate { tickets: self.earlier, graphs: self.graphs, after: self.born_in };
+        let lease = self.lease.inspect(|lease| lease.end());
+        let mut gate =
+            Gate { tickets: self.earlier, graphs: self.graphs, after: self.born_in, lease };
         for kept in &self.declared {
             let later = || {
                 let known = kept.id.and_then(|id| timeline_of(id, kept.context));
@@ -101,6 +117,8 @@ pub struct Gate {
     graphs: Vec<Arc<Capture>>,
     /// While the block has never left the capture in which it was born: the nodes that its free follows.
     after: Option<(Arc<Capture>, Vec<GraphNode>)>,
+    /// It has ended, so a block that is closed stays closed.
+    lease: Option<Arc<Lease>>,
 }
 
 impl From<Ticket> for Gate {
@@ -186,6 +204,15 @@ impl Gate {
         self.holder().is_some()
     }
 
+    pub(crate) fn is_open_elsewhere(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.is_open())
+    }
+
+    /// Whether a graph or another process has the block. Nobody can wait for either.
+    pub(crate) fn is_held(&self) -> bool {
+        self.is_held_by_graph() || self.is_open_elsewhere()
+    }
+
     /// For a gate that admits this position. A long list of nodes gives way to the position's own,
     /// which follow them all.
     pub fn shorten(&mut self, position: &Position) {
@@ -198,9 +225,9 @@ impl Gate {
         }
     }
 
-    /// As of the last poll. Nobody can wait for a graph, so one that lives counts as unfenced.
+    /// As of the last poll. A block that is held counts as unfenced.
     pub fn progress(&self) -> Progress {
-        if self.is_held_by_graph() { Progress::Unfenced } else { self.tickets.progress() }
+        if self.is_held() { Progress::Unfenced } else { self.tickets.progress() }
     }
 
     /// Whether the block has never left the capture in which it was born.
@@ -212,7 +239,7 @@ impl Gate {
     pub fn admits_stream(&self, timeline: &Arc<Timeline>) -> bool {
         let passed =
             |ticket: &Ticket| ticket.is_on(timeline) || ticket.progress() == Progress::Complete;
-        !self.is_held_by_graph() && self.tickets.as_slice().iter().all(passed)
+        !self.is_held() && self.tickets.as_slice().iter().all(passed)
     }
 
     /// Whether an allocation at this position may take the block: it was born in the same capture
@@ -227,10 +254,12 @@ impl Gate {
             .as_ref()
             .is_some_and(|(born_in, after)| ours(born_in) && after.iter().all(precedes))
             && self.graphs.iter().all(ours)
+            && !self.is_open_elsewhere()
     }
 
     /// The conditions of both, for two neighbouring blocks that become one.
     pub fn merged(mut self, other: Gate) -> Gate {
+        debug_assert!(!other.is_open_elsewhere(), "a block that is open elsewhere is joined");
         self.tickets.add_all(&other.tickets);
         other.graphs.iter().for_each(|graph| add_graph(&mut self.graphs, graph));
         match (&mut self.after, &other.after) {

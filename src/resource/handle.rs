@@ -7,7 +7,7 @@ use super::table::{Foreign, NATIVE, Vtable};
 use super::{Query, Resource, User, cannot_find_blocks, cannot_record_stream, property};
 use crate::driver::{Device, Stream};
 use crate::error::{Error, Result};
-use crate::order::{Bound, Home, KeptStream, Ties, capture};
+use crate::order::{Bound, Home, KeptStream, Lease, Ties, capture};
 use crate::size::Layout;
 use std::any::Any;
 use std::ffi::{CStr, c_void};
@@ -230,6 +230,13 @@ impl<'a> ResourceRef<'a> {
         match self.kind() {
             Kind::Native(node) if address != 0 => node.resource.ties(address),
             _ => Ok(Ties::default()),
+        }
+    }
+
+    pub(crate) fn lease(self, address: usize, fresh: &Arc<Lease>) -> Result<Arc<Lease>> {
+        match self.kind() {
+            Kind::Native(node) => node.resource.lease(address, fresh),
+            Kind::Foreign(_) => Err(super::cannot_share()),
         }
     }
 

@@ -26,9 +26,10 @@ pub use user::User;
 
 use crate::driver::Stream;
 use crate::error::{Error, Result};
-use crate::order::{KeptStream, Ties};
+use crate::order::{KeptStream, Lease, Ties};
 use crate::size::Layout;
 use std::any::Any;
+use std::sync::Arc;
 
 /// Call these through a [`ResourceRef`], which deals with zero sizes and null pointers.
 ///
@@ -77,6 +78,11 @@ pub trait Resource: Any + Send + Sync {
     fn ties(&self, address: usize) -> Result<Ties> {
         self.upstream().map_or_else(|| Ok(Ties::default()), |upstream| upstream.ties(address))
     }
+
+    /// The lease under which other processes open a live block: `fresh`, unless it has one.
+    fn lease(&self, address: usize, fresh: &Arc<Lease>) -> Result<Arc<Lease>> {
+        self.upstream().ok_or_else(cannot_share)?.lease(address, fresh)
+    }
 }
 
 /// The layout of a block that was found, if it starts at this address.
@@ -86,6 +92,10 @@ fn layout_at(address: usize, (start, layout): (usize, Layout)) -> Result<Layout>
 
 fn cannot_record_stream() -> Error {
     Error::Unsupported("this resource cannot follow further streams that use a block".into())
+}
+
+fn cannot_share() -> Error {
+    Error::Unsupported("the block cannot be shared, because no pool served it".into())
 }
 
 fn cannot_find_blocks() -> Error {

@@ -14,6 +14,8 @@ pub const WEIR_PROPERTY_STREAM_ORDERED: &CStr = c"weir.stream_ordered";
 pub const WEIR_PROPERTY_DEVICE: &CStr = c"weir.device";
 /// Each block lies in one `cudaMalloc` allocation, so CUDA's IPC handles work on it.
 pub const WEIR_PROPERTY_IPC: &CStr = c"weir.ipc";
+/// `weir_pool_share` works on each block, so other processes can open it.
+pub const WEIR_PROPERTY_SHAREABLE: &CStr = c"weir.shareable";
 /// At least one other device can be given access to the memory.
 pub const WEIR_PROPERTY_PEER_ACCESS: &CStr = c"weir.peer_access";
 /// The memory can be registered for GPUDirect RDMA, one extent at a time.

@@ -24,6 +24,7 @@ mod pool_properties;
 mod properties;
 mod registered;
 mod remapping;
+mod shared_blocks;
 mod sharing;
 mod sizeless;
 mod spilling;

@@ -119,6 +119,40 @@ fn a_page_passes_between_two_addresses_in_stream_order() {
 }
 
 #[test]
+fn only_an_exportable_page_gives_a_descriptor_and_that_keeps_it_alive() {
+    let _gpu = gpu();
+    let create = |handle_types: u32| {
+        let (properties, mut page) = ([1, handle_types, 1, 0, 0, 0, 0, 0], 0u64);
+        cu_ok!(cuMemCreate(&raw mut page, PAGE, properties.as_ptr(), 0u64));
+        page
+    };
+    let (stream, mut address, mut file) = (Stream::new(), 0usize, -1i32);
+    cu_ok!(cuMemAddressReserve(&raw mut address, PAGE, 0usize, 0usize, 0u64));
+    let map_and_release = |page: u64| {
+        cu_ok!(cuMemMap(address, PAGE, 0usize, page, 0u64));
+        cu_ok!(cuMemSetAccess(address, PAGE, [1u32, 0, 3].as_ptr(), 1usize));
+        cu_ok!(cuMemRelease(page));
+    };
+    let (plain, mut page) = (create(0), create(1));
+    assert_ne!(cu!(cuMemExportToShareableHandle(&raw mut file, plain, 1u32, 0u64)), 0);
+    cu_ok!(cuMemRelease(plain));
+    cu_ok!(cuMemExportToShareableHandle(&raw mut file, page, 1u32, 0u64));
+    map_and_release(page);
+    stream.fill(address, PAGE, 1);
+    stream.synchronize();
+    unmap(address);
+
+    cu_ok!(cuMemImportFromShareableHandle(&raw mut page, file as usize, 1u32));
+    assert_eq!(unsafe { libc::close(file) }, 0);
+    map_and_release(page);
+    free_memory();
+    stream.check(address, PAGE, 1);
+    stream.synchronize();
+    unmap(address);
+    cu_ok!(cuMemAddressFree(address, PAGE));
+}
+
+#[test]
 fn a_copy_may_not_span_two_registrations() {
     let _gpu = gpu();
     let (stream, data, mut memory) = (Stream::new(), Allocation::new(MIB), vec![0u8; MIB]);

@@ -2,9 +2,10 @@
 
 use crate::driver::Stream;
 use crate::error::Result;
-use crate::order::{KeptStream, Ties};
+use crate::order::{KeptStream, Lease, Ties};
 use crate::resource::{Query, Resource, ResourceRef, layout_at};
 use crate::size::Layout;
+use std::sync::Arc;
 
 /// The form of a call.
 #[derive(Clone, Copy)]
@@ -76,6 +77,10 @@ pub trait Adaptor: Send + Sync + 'static {
     fn ties_of(&self, address: usize) -> Result<Ties> {
         self.inner().ties(address)
     }
+
+    fn lease_of(&self, address: usize, fresh: &Arc<Lease>) -> Result<Arc<Lease>> {
+        self.inner().lease(address, fresh)
+    }
 }
 
 impl<A: Adaptor> Resource for A {
@@ -117,5 +122,9 @@ impl<A: Adaptor> Resource for A {
 
     fn ties(&self, address: usize) -> Result<Ties> {
         self.ties_of(address)
+    }
+
+    fn lease(&self, address: usize, fresh: &Arc<Lease>) -> Result<Arc<Lease>> {
+        self.lease_of(address, fresh)
     }
 }

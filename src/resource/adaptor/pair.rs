@@ -3,7 +3,7 @@
 use super::forward::{Adaptor, Call};
 use crate::driver::{Entered, life};
 use crate::error::{Error, Result};
-use crate::order::{Home, KeptStream, Ties};
+use crate::order::{Home, KeptStream, Lease, Ties};
 use crate::resource::blocks::Blocks;
 use crate::resource::pool_properties::refuse_if;
 use crate::resource::property::{
@@ -12,6 +12,7 @@ use crate::resource::property::{
 };
 use crate::resource::{AnyResource, Query, ResourceRef};
 use crate::size::Layout;
+use std::sync::Arc;
 
 /// Picks the upstream that serves a request.
 pub trait Rule: Sized + Send + Sync + 'static {
@@ -168,5 +169,9 @@ impl<R: Rule> Adaptor for Pair<R> {
 
     fn ties_of(&self, address: usize) -> Result<Ties> {
         self.server_of(address).ties(address)
+    }
+
+    fn lease_of(&self, address: usize, fresh: &Arc<Lease>) -> Result<Arc<Lease>> {
+        self.server_of(address).lease(address, fresh)
     }
 }

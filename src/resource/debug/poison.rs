@@ -2,12 +2,13 @@
 
 use crate::driver::{CaptureStatus, Context, Device, Stream, life, transfer};
 use crate::error::Result;
-use crate::order::{Bound, Home, KeptStream};
+use crate::order::{Bound, Home, KeptStream, Lease};
 use crate::resource::adaptor::{Adaptor, Call};
 use crate::resource::blocks::Blocks;
 use crate::resource::property::WEIR_PROPERTY_HOST_ACCESSIBLE;
 use crate::resource::{AnyResource, ResourceRef};
 use crate::size::Layout;
+use std::sync::Arc;
 
 /// NaN in the IEEE floating-point types, and -1 in signed integers.
 const POISON: u8 = 0xff;
@@ -17,7 +18,8 @@ pub struct Poison {
     home: Option<Home>,
     on_host: bool,
     /// The blocks that only their freeing stream can still be using. Writing to any
-    /// other, which a graph or a declared stream shares, could spoil a correct program's data.
+    /// other, which a graph, a declared stream or another process shares, could spoil a correct
+    /// program's data.
     private: Blocks<()>,
 }
 
@@ -86,5 +88,10 @@ impl Adaptor for Poison {
 
     fn declare(&self, address: usize, stream: &KeptStream) -> Result<()> {
         self.private.release(address, |_| self.inner().record_stream(address, stream))
+    }
+
+    fn lease_of(&self, address: usize, fresh: &Arc<Lease>) -> Result<Arc<Lease>> {
+        let lease = self.inner().lease(address, fresh)?;
+        self.private.release(address, |_| Ok(())).map(|()| lease)
     }
 }

@@ -9,7 +9,7 @@ use crate::driver::life;
 use crate::driver::nvtx::Heap;
 use crate::error::{Error, Result};
 use crate::order::janitor::{self, Effort};
-use crate::order::{Destination, Home, KeptStream, Progress, Ties, free_later};
+use crate::order::{Destination, Home, KeptStream, Lease, Progress, Ties, free_later};
 use crate::resource::adaptor::{Adaptor, Call};
 use crate::resource::blocks::Blocks;
 use crate::resource::source::not_live;
@@ -184,6 +184,10 @@ impl Adaptor for Quarantine {
 
     fn ties_of(&self, address: usize) -> Result<Ties> {
         self.live.with(address, |_, (_, ties)| ties.clone()).ok_or_else(|| not_live(address))
+    }
+
+    fn lease_of(&self, address: usize, fresh: &Arc<Lease>) -> Result<Arc<Lease>> {
+        self.live.with(address, |_, (_, ties)| ties.lease(fresh)).ok_or_else(|| not_live(address))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::driver::Stream;
 use crate::error::{Error, Result, warn};
-use crate::order::{KeptStream, Ties};
+use crate::order::{KeptStream, Lease, Ties};
 use crate::resource::adaptor::Tracking;
 use crate::resource::pool::{Pool, Snapshot};
 use crate::resource::{AnyResource, Resource, ResourceRef};
@@ -10,6 +10,7 @@ use crate::size::Layout;
 use crate::sync::Mutex;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub struct Watched {
     pub(super) layers: AnyResource,
@@ -108,5 +109,9 @@ impl Resource for Watched {
 
     fn ties(&self, address: usize) -> Result<Ties> {
         self.layers.as_ref().ties(address)
+    }
+
+    fn lease(&self, address: usize, fresh: &Arc<Lease>) -> Result<Arc<Lease>> {
+        self.layers.as_ref().lease(address, fresh)
     }
 }

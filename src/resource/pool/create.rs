@@ -99,6 +99,7 @@ impl Pool {
             caches: CacheTable::new(home.map_or(Context::NONE, |home| home.context)),
             store,
             upkeep: Upkeep::new(properties, parts.clone()),
+            openings: Default::default(),
         }));
         let parts = &pool.0;
         let mut store = parts.store.lock();

@@ -19,6 +19,7 @@ mod reclaim;
 mod release;
 mod request;
 mod share;
+mod sharing;
 mod snapshot;
 mod statistics;
 mod stream_cache;
@@ -27,18 +28,20 @@ mod tests;
 mod upkeep;
 
 pub use neighbour::forget_stream;
+pub use sharing::ShareHandle;
+pub(crate) use sharing::{close_shared, open_shared};
 pub use snapshot::Snapshot;
 pub use statistics::PoolStatistics;
 
 use super::pool_properties::BackingKind;
-use super::property::WEIR_PROPERTY_STREAM_ORDERED;
+use super::property::{WEIR_PROPERTY_SHAREABLE, WEIR_PROPERTY_STREAM_ORDERED};
 use super::source::not_live;
 use super::{Query, Resource, ResourceRef, Traits};
 use crate::driver::{self, Relaxed, Stream, life};
 use crate::error::Result;
 use crate::heap::{Live, footprint};
 use crate::order::janitor::{self, Effort};
-use crate::order::{Home, KeptStream, Ties};
+use crate::order::{Home, KeptStream, Lease, Ties};
 use crate::size::Layout;
 use all_caches::{AllCaches, poll};
 use cache_table::CacheTable;
@@ -72,6 +75,7 @@ struct Parts {
     caches: CacheTable,
     store: PageStore,
     upkeep: Upkeep,
+    openings: sharing::Openings,
 }
 
 impl Parts {
@@ -225,6 +229,7 @@ impl Resource for Pool {
 
     fn property(&self, query: &mut Query<'_>) -> Result<bool> {
         match self.upstream() {
+            _ if query.name == WEIR_PROPERTY_SHAREABLE => query.flag(self.0.store.is_shareable()),
             Some(upstream) if query.name != WEIR_PROPERTY_STREAM_ORDERED => {
                 Ok(upstream.property(query)? || self.0.settings.traits.answer(query)?)
             }
@@ -252,5 +257,9 @@ impl Resource for Pool {
 
     fn ties(&self, address: usize) -> Result<Ties> {
         self.0.with_block(address, |holdings, _| holdings.ties(address))
+    }
+
+    fn lease(&self, address: usize, fresh: &Arc<Lease>) -> Result<Arc<Lease>> {
+        self.0.with_block(address, |holdings, live| holdings.ties_of(live).lease(fresh))
     }
 }

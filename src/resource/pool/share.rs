@@ -7,7 +7,7 @@ use crate::resource::adaptor::branches;
 use crate::resource::property::{
     WEIR_PROPERTY_HOST_ACCESSIBLE, WEIR_PROPERTY_IPC, WEIR_PROPERTY_PEER_ACCESS,
 };
-use crate::resource::source::{Direct, SharedBlock, not_live};
+use crate::resource::source::SharedBlock;
 use crate::resource::{Resource, ResourceRef};
 use std::ops::Range;
 
@@ -52,23 +52,20 @@ impl Pool {
 
     pub fn export_block(&self, address: usize) -> Result<SharedBlock> {
         let bytes = self.0.with_block(address, |_, live| live.bytes)?;
-        let base = self.allocation_at(address)?;
-        let _entered = self.0.home.map(|home| home.context.enter()).transpose()?;
-        Ok(SharedBlock { token: memory::export_ipc(base)?, offset: address - base, bytes })
+        if !self.upstream().is_some_and(|upstream| upstream.has(WEIR_PROPERTY_IPC)) {
+            let cause = "IPC handles need a pool backed by slabs of plain device memory, on a \
+                         device with IPC; weir_pool_share also works on mapped pages";
+            return Err(Error::Unsupported(cause.into()));
+        }
+        let (token, start) = self.export_allocation(address)?;
+        Ok(SharedBlock { token, offset: address - start, bytes })
     }
 
-    /// The start of the driver's allocation that contains an address.
-    fn allocation_at(&self, address: usize) -> Result<usize> {
-        let cause =
-            "IPC handles need a pool backed by slabs of plain device memory, on a device with IPC";
-        let upstream = self.upstream().filter(|upstream| upstream.has(WEIR_PROPERTY_IPC));
-        let upstream = upstream.ok_or_else(|| Error::Unsupported(cause.into()))?;
-        let slab = self.0.store.lock().piece_at(address).ok_or_else(|| not_live(address))?.start;
-        let base_in = |branch: ResourceRef<'_>| match branch.downcast::<Self>() {
-            Some(pool) => pool.extent(address).ok().map(|_| pool.allocation_at(address)),
-            None => branch.downcast::<Direct>()?.base_of(slab).ok().map(Ok),
-        };
-        branches::<Self>(upstream).into_iter().find_map(base_in).unwrap_or(Ok(slab))
+    /// CUDA's IPC handle for the driver's allocation that contains an address, and its start.
+    pub(super) fn export_allocation(&self, address: usize) -> Result<([u8; 64], usize)> {
+        let _entered = self.0.home.map(|home| home.context.enter()).transpose()?;
+        let start = memory::allocation_start(address)?;
+        Ok((memory::export_ipc(start)?, start))
     }
 
     /// Lets a peer reach the memory of every upstream in a stack.

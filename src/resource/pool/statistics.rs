@@ -22,7 +22,7 @@ pub struct PoolStatistics {
     /// Taken from the card or the upstream.
     pub held_bytes: usize,
     pub peak_held_bytes: usize,
-    /// Freed, but waiting for a graph, or for a stream that does not have the block's page.
+    /// Freed, but waiting for a graph, another process, or a stream that does not have the block's page.
     pub pending_bytes: usize,
     /// With several streams it can be low by up to 1 MiB for each.
     pub peak_pending_bytes: usize,
@@ -83,7 +83,11 @@ pub(super) fn explain(
     layout: Layout,
     refusal: Option<Error>,
 ) -> Error {
-    let usage = read(pool, store, &mut AllCaches::lock(&pool.caches, store));
+    let mut all = AllCaches::lock(&pool.caches, store);
+    let usage = read(pool, store, &mut all);
+    let holdings = all.iter().filter_map(|cache| cache.holdings());
+    let open_elsewhere: usize = holdings.map(|holdings| holdings.bytes_open_elsewhere()).sum();
+    drop(all);
     let (size, limit) = (footprint(layout.bytes()), store.limit().min(pool.live_cap()));
     let (bound, needed) =
         (store.capacity().map_or(limit, |most| most.min(limit)), usage.live_bytes + size);
@@ -93,6 +97,9 @@ pub(super) fn explain(
         _ if needed > bound => "the card has too little free memory".into(),
         _ if needed + usage.graph_bytes > bound => {
             "graph-held memory stays until its graphs are destroyed".into()
+        }
+        _ if needed + usage.graph_bytes + open_elsewhere > bound => {
+            format!("{} of freed blocks are still open in other processes", Bytes(open_elsewhere))
         }
         Some(Error::OutOfMemory(cause) | Error::Callback { message: cause, .. }) => {
             format!("more memory was refused ({cause})")

@@ -7,7 +7,7 @@
  *   pinned_memory   none    limit on pinned and registered bytes
  *   address_space   none    limit on reserved addresses
  *   driver_version  13000   from the environment, an older version also removes the newer calls
- *   vmm, memory_pools, peer_access, rdma, host_register, host_pointers, ipc
+ *   vmm, page_export, memory_pools, peer_access, rdma, host_register, host_pointers, ipc
  *                   1       whether the devices support these
  *   host_page_tables
  *                   0       the devices use them, so a copy reads pageable memory only when it runs

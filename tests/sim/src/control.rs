@@ -30,7 +30,8 @@ fn counter(key: &str) -> Option<u64> {
         "invalidated_captures" => return Some(lock().invalidated_captures),
         _ => {}
     }
-    let sim = lock();
+    let mut sim = lock();
+    sim.memory.collect_exported();
     let mappings = || sim.memory.regions.values().filter(|r| r.kind == Kind::Mapped).count();
     Some(match key {
         "streams" => sim.streams.created,

@@ -10,6 +10,7 @@ mod api;
 mod capture;
 mod clock;
 mod control;
+mod exports;
 mod memory;
 mod options;
 mod process;

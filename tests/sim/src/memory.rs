@@ -4,6 +4,7 @@
 //! mappings merge in the kernel. An ordinary allocation's physical address, its offset in the file,
 //! equals its virtual one. Pages from `cuMemCreate` lie above every virtual address.
 
+use crate::exports::{self, Origin};
 use crate::options::{self, MAX_DEVICES};
 use crate::status::{self, Result, require};
 use std::collections::BTreeMap;
@@ -75,6 +76,17 @@ pub struct Page {
     pub device: usize,
     pub mappings: usize,
     pub released: bool,
+    pub exportable: bool,
+    pub exported: bool,
+    /// For an imported page, which takes nothing from the card.
+    pub origin: Option<Origin>,
+}
+
+impl Page {
+    pub fn new(bytes: usize, device: usize) -> Self {
+        let (mappings, released, exportable, exported, origin) = Default::default();
+        Self { bytes, device, mappings, released, exportable, exported, origin }
+    }
 }
 
 #[derive(Default)]
@@ -87,6 +99,10 @@ pub struct Memory {
     pub pinned: usize,
     /// The addresses given out in captures that made no graph.
     pub abandoned: Vec<usize>,
+    /// By owner and address there: where each block opened by an IPC handle is, and how often.
+    pub opened: BTreeMap<(usize, usize), (usize, usize)>,
+    /// The pages that only descriptors and importers keep, with their devices.
+    exported: Vec<(Range<usize>, usize)>,
     pages_made: usize,
 }
 
@@ -144,7 +160,8 @@ fn footprint(bytes: usize) -> usize {
 }
 
 impl Memory {
-    pub fn free_bytes(&self, device: usize) -> usize {
+    pub fn free_bytes(&mut self, device: usize) -> usize {
+        self.collect_exported();
         (options::MEMORY.get() as usize).saturating_sub(self.used[device])
     }
 
@@ -237,23 +254,40 @@ impl Memory {
         }
     }
 
-    pub fn create_page(&mut self, bytes: usize, device: usize) -> Result<usize> {
-        require(bytes <= self.free_bytes(device), status::OUT_OF_MEMORY)?;
-        self.used[device] += bytes;
+    pub fn add_page(&mut self, page: Page) -> Result<usize> {
+        if page.origin.is_none() {
+            require(page.bytes <= self.free_bytes(page.device), status::OUT_OF_MEMORY)?;
+            self.used[page.device] += page.bytes;
+        }
         let handle = FIRST_PAGE + self.pages_made;
-        self.pages_made += bytes;
-        self.pages.insert(handle, Page { bytes, device, mappings: 0, released: false });
+        self.pages_made += page.bytes;
+        self.pages.insert(handle, page);
         Ok(handle)
     }
 
-    /// A page returns to the card once it is both released and unmapped.
+    /// A page returns to the card once it is released and unmapped, and nobody holds an export of it.
     pub fn update_page(&mut self, handle: usize, change: impl FnOnce(&mut Page)) {
         let page = self.pages.get_mut(&handle).expect("a live page");
         change(page);
         if page.released && page.mappings == 0 {
-            self.used[page.device] -= page.bytes;
-            discard(handle..handle + page.bytes);
-            self.pages.remove(&handle);
+            let (bytes, device) = (handle..handle + page.bytes, page.device);
+            match self.pages.remove(&handle).expect("a live page") {
+                Page { origin: Some(_), .. } => {}
+                Page { exported: true, .. } => self.exported.push((bytes, device)),
+                _ => self.free_page(bytes, device),
+            }
+        }
+    }
+
+    fn free_page(&mut self, bytes: Range<usize>, device: usize) {
+        self.used[device] -= bytes.len();
+        discard(bytes);
+    }
+
+    pub fn collect_exported(&mut self) {
+        let unheld = self.exported.extract_if(.., |(bytes, _)| !exports::is_held(bytes.clone()));
+        for (bytes, device) in unheld.collect::<Vec<_>>() {
+            self.free_page(bytes, device);
         }
     }
 

@@ -34,6 +34,7 @@ settings! {
     ADDRESS_SPACE = u64::MAX,
     DRIVER_VERSION = 13000,
     VMM = 1,
+    PAGE_EXPORT = 1,
     MEMORY_POOLS = 1,
     PEER_ACCESS = 1,
     RDMA = 1,

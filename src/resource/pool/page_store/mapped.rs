@@ -47,6 +47,7 @@ pub struct Mapped {
     capacity: usize,
     integrated: bool,
     rdma: bool,
+    exportable: bool,
     /// The owner and its peers.
     devices: Vec<Device>,
     pages: BTreeMap<usize, PhysicalPage>,
@@ -85,6 +86,9 @@ impl Mapped {
             integrated: device.supports(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)?,
             rdma: device
                 .supports(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)?,
+            exportable: device.supports(
+                Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+            )?,
             devices: vec![device],
             pages: BTreeMap::new(),
             aliases: VecDeque::new(),
@@ -104,6 +108,10 @@ impl Mapped {
 
     pub fn rdma(&self) -> bool {
         self.rdma
+    }
+
+    pub(super) fn is_exportable(&self) -> bool {
+        self.exportable
     }
 
     pub(super) fn granule(&self) -> usize {
@@ -168,6 +176,10 @@ impl Mapped {
         (address < start + page.bytes()).then(|| start..start + page.bytes())
     }
 
+    pub(super) fn page_starting_at(&self, address: usize) -> Option<&PhysicalPage> {
+        self.pages.get(&address)
+    }
+
     pub(super) fn pages_in(
         &self,
         range: Range<usize>,
@@ -202,7 +214,7 @@ impl Mapped {
         while left > 0 {
             let inside = (left - 1) / self.page_size * self.page_size;
             let size = widest.min(if inside > 0 && !flush { inside } else { left });
-            match PhysicalPage::new(self.home.device, size, self.rdma) {
+            match PhysicalPage::create(self.home.device, size, self.rdma, self.exportable) {
                 Ok(page) => {
                     (left, self.widest_page) = (left - size, self.widest_page.max(size));
                     pages.push(page);

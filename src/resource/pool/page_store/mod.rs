@@ -3,6 +3,7 @@
 //! The invariant: growth never takes the held bytes past the limit, they are the sum of the pages or
 //! slabs, and no address is unmapped before its fences complete.
 
+mod export;
 mod grow;
 mod mapped;
 mod slabs;
@@ -55,6 +56,8 @@ pub struct PageStore {
     /// The device from whose free memory the pool takes its own directly.
     card: Option<Device>,
     headroom: usize,
+    /// Whether it has mapped pages that other processes can import.
+    exports_pages: bool,
     poison: Poison,
     state: Mutex<State>,
 }
@@ -106,6 +109,7 @@ impl PageStore {
         backing: Backing,
     ) -> Self {
         let (held, peak_held, remapped, is_tight, errands, returns) = Default::default();
+        let exports_pages = matches!(&backing, Backing::Mapped(mapped) if mapped.is_exportable());
         let (max_size, limit) = (usize::MAX, usize::MAX);
         let state = State {
             backing,
@@ -118,7 +122,15 @@ impl PageStore {
             errands,
             returns,
         };
-        Self { home, upstream, card, headroom, poison: Poison::default(), state: Mutex::new(state) }
+        Self {
+            home,
+            upstream,
+            card,
+            headroom,
+            exports_pages,
+            poison: Poison::default(),
+            state: Mutex::new(state),
+        }
     }
 
     pub fn lock(&self) -> Store<'_> {

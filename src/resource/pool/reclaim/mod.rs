@@ -9,7 +9,7 @@ pub use shed::{Floor, shed};
 use super::all_caches::{AllCaches, poll};
 use super::page_store::{Refusal, Store};
 use super::request::{Placed, Request};
-use super::{Parts, neighbour, statistics};
+use super::{Parts, neighbour, sharing, statistics};
 use crate::driver::Relaxed;
 use crate::error::Result;
 use crate::order::janitor::{self, Effort};
@@ -59,10 +59,12 @@ enum Step {
     TakeAndWait(Reach),
     /// Frees what other resources had to leave for later.
     RunTasks,
+    /// Blocks that were open in a process that has died come back.
+    NoticeDeaths,
     FenceContexts,
 }
 
-const STEPS: [Step; 18] = {
+const STEPS: [Step; 19] = {
     use {Reach::*, Step::*};
     [
         Take(Easy),
@@ -75,6 +77,7 @@ const STEPS: [Step; 18] = {
         TakeAndWait(Fenced),
         TakeAndWait(Deferred),
         AskNeighbours { to_wait: true },
+        NoticeDeaths,
         RunTasks,
         FenceContexts,
         Take(Complete),
@@ -194,6 +197,7 @@ impl<'a> Reclaim<'a> {
         match step {
             Step::Take(Reach::Easy) => self.attempt(Reach::Easy),
             Step::AskNeighbours { to_wait } => self.ask_neighbours(to_wait),
+            Step::NoticeDeaths => Ok(self.store.unlocked(sharing::notice_deaths)),
             Step::RunTasks => self.run_tasks(),
             _ if self.is_hopeless()? => Ok(()),
             Step::Take(reach) => self.attempt(reach),

@@ -100,6 +100,10 @@ impl Deferred {
         self.gated.iter().map(|&(node, _)| node)
     }
 
+    pub fn open_elsewhere(&self) -> impl Iterator<Item = NodeId> {
+        self.gated.iter().filter(|(_, gate)| gate.is_open_elsewhere()).map(|&(node, _)| node)
+    }
+
     /// Leaves every block held.
     pub fn into_blocks(mut self, heap: &mut Heap) -> Vec<(NodeId, Gate)> {
         for Queue { timeline, blocks } in self.queues {

@@ -265,6 +265,11 @@ impl Holdings {
         self.graphs.blocks().map(|node| self.heap.range(node).len()).sum()
     }
 
+    /// The freed bytes that other processes have open, and no graph holds.
+    pub fn bytes_open_elsewhere(&self) -> usize {
+        self.deferred.open_elsewhere().map(|node| self.heap.range(node).len()).sum()
+    }
+
     /// Whether a free that is under way has a node of this heap.
     pub(super) fn has_leaving(&self) -> bool {
         self.leaving > 0

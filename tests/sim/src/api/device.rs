@@ -37,7 +37,8 @@ fn attribute(attribute: i32, device: usize) -> Result<i32> {
         91 => options::HOST_POINTERS.on().into(),
         99 => options::HOST_REGISTER.on().into(),
         88 | 100 => options::HOST_PAGE_TABLES.on().into(),
-        102 | 103 => options::VMM.on().into(), // virtual memory and its file descriptors
+        102 => options::VMM.on().into(),
+        103 => (options::VMM.on() && options::PAGE_EXPORT.on()).into(), // pages as file descriptors
         110 | 116 | 124 => options::RDMA.on().into(), // GPUDirect RDMA and dma-buf
         115 | 119 => options::MEMORY_POOLS.on().into(), // pools and their file descriptors
         125 => options::IPC.on().into(),

@@ -3,10 +3,13 @@
 use super::{AccessRequest, Location, change_access};
 use crate::calls::{In, Out};
 use crate::memory::{self, GRANULARITY, Kind, Page, Region};
-use crate::options;
 use crate::process::fault;
 use crate::state::{Sim, dead_handle, lock};
 use crate::status::{self, Result, require};
+use crate::{exports, options};
+use std::os::fd::{AsRawFd, IntoRawFd};
+
+const FILE_DESCRIPTOR: u32 = 1;
 
 /// `CUmemAllocationProp`, as far as the flag for RDMA.
 #[derive(Clone, Copy)]
@@ -82,7 +85,26 @@ driver_calls! {
         let properties = properties.get()?;
         require(flags == 0 && properties.kind == 1, status::INVALID_VALUE)?;
         require(properties.rdma == 0 || options::RDMA.on(), status::INVALID_DEVICE)?;
-        handle.set(lock().memory.create_page(bytes, properties.location.device()?)?)
+        let exportable = properties.handle_types == FILE_DESCRIPTOR;
+        require(properties.handle_types == 0 || (exportable && options::PAGE_EXPORT.on()), status::NOT_SUPPORTED)?;
+        handle.set(lock().memory.add_page(Page { exportable, ..Page::new(bytes, properties.location.device()?) })?)
+    }
+
+    fn cuMemExportToShareableHandle(out: Out<i32>, handle: usize, kind: u32, flags: u64) {
+        let mut sim = lock();
+        let page = page(&sim, handle)?;
+        require(page.exportable && kind == FILE_DESCRIPTOR && flags == 0, status::INVALID_VALUE)?;
+        let file = exports::export(handle, page)?;
+        sim.memory.update_page(handle, |page| page.exported = true);
+        out.set(file.into_raw_fd())
+    }
+
+    fn cuMemImportFromShareableHandle(out: Out<usize>, file: usize, kind: u32) {
+        require(options::VMM.on() && options::PAGE_EXPORT.on(), status::NOT_SUPPORTED)?;
+        require(kind == FILE_DESCRIPTOR, status::INVALID_VALUE)?;
+        let page = exports::import(file as i32)?;
+        require(page.device < options::device_count(), status::INVALID_DEVICE)?;
+        out.set(lock().memory.add_page(page)?)
     }
 
     fn cuMemRelease(handle: usize) {
@@ -101,7 +123,9 @@ driver_calls! {
         let (range, device) = (address..address + bytes, page.device);
         let vacant = sim.memory.is_reserved(range.clone()) && sim.memory.overlapping(range).is_none();
         require_right(vacant, "cuMemMap", address, bytes)?;
-        memory::map_file(address, bytes, *memory::FILE, handle)?;
+        let origin = page.origin.as_ref().map(|origin| (origin.file.as_raw_fd(), origin.offset));
+        let (file, offset) = origin.unwrap_or((*memory::FILE, handle));
+        memory::map_file(address, bytes, file, offset)?;
         sim.memory.update_page(handle, |page| page.mappings += 1);
         sim.memory.insert(Region { physical: handle, ..Region::new(address, bytes, Kind::Mapped, device) });
         Ok(())

@@ -53,16 +53,28 @@ driver_calls! {
     }
 
     fn cuIpcOpenMemHandle_v2(out: Out<usize>, handle: Exported, _flags: u32) {
-        let Exported { magic, process, file, .. } = handle;
+        let Exported { magic, process, file, start, .. } = handle;
         require(magic == MAGIC, status::INVALID_VALUE)?;
         require(process != std::process::id() as usize || crate::options::OWN_IPC.on(), status::INVALID_CONTEXT)?;
         let file = std::fs::File::options().read(true).write(true).open(format!("/proc/{process}/fd/{file}"));
         let file = file.map_err(|_| status::INVALID_HANDLE)?;
-        out.set(import(&mut lock(), handle, file.as_raw_fd(), thread::device()?)?)
+        let (mut sim, device) = (lock(), thread::device()?);
+        let (address, opens) = match sim.memory.opened.get(&(process, start)) {
+            Some(&opened) => opened,
+            None => (import(&mut sim, handle, file.as_raw_fd(), device)?, 0),
+        };
+        sim.memory.opened.insert((process, start), (address, opens + 1));
+        out.set(address)
     }
 
     fn cuIpcCloseMemHandle(address: usize) {
-        super::allocation::free(address, |kind| kind == Kind::Imported, status::INVALID_VALUE)
+        if let Some((_, opens @ 2..)) = lock().memory.opened.values_mut().find(|opened| opened.0 == address) {
+            *opens -= 1;
+            return Ok(());
+        }
+        super::allocation::free(address, |kind| kind == Kind::Imported, status::INVALID_VALUE)?;
+        lock().memory.opened.retain(|_, opened| opened.0 != address);
+        Ok(())
     }
 
     fn cuMemPoolExportToShareableHandle(out: Out<i32>, pool: usize, kind: u32, flags: u64) {
