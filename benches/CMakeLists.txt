@@ -16,6 +16,7 @@ add_executable(weir-bench worker/allocator.cpp worker/checkerboard.cpp worker/dr
   worker/floor.cpp worker/main.cpp worker/pinned.cpp worker/replay.cpp worker/speed.cpp
   worker/spill.cpp worker/tasks.cpp worker/weir_pool.cpp)
 target_sources(weir-bench PRIVATE worker/contention.cpp worker/disk.cpp worker/overlap.cpp)
+target_sources(weir-bench PRIVATE worker/sharing.cpp)
 target_include_directories(weir-bench PRIVATE ../tests/kit/include)
 target_link_libraries(weir-bench PRIVATE weir::weir Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -27,6 +27,7 @@ ADAPTOR_TARGETS = {"statistics": 25, "limit": 25}
 REPLAY_TARGET = 2
 PINNED_TARGETS = {"cuda-host-alloc": 5, "cuda-async": 3}
 BANDWIDTH_TARGET = 0.9
+OPEN_MS_PER_GIB = 20
 OVERLAP_TARGET = 1.15
 LONGEST_ACQUIRE_MS = 100
 # The most that least and held may be, over the trace's peak.
@@ -178,6 +179,11 @@ def judge_pinned(_case: str, weir: Figures, peers: Row) -> dict[str, str]:
     return columns
 
 
+def judge_sharing(_case: str, weir: Figures, _peers: Row) -> dict[str, str]:
+    rate = weir["open_ms"] * GIB / weir["bytes"]
+    return {"ms/GiB": f"{rate:.1f}, " + verdict(f"{OPEN_MS_PER_GIB}", rate <= OPEN_MS_PER_GIB)}
+
+
 def timing_cell(key: str) -> Callable[[Figures], str]:
     def cell(result: Figures) -> str:
         repeats = result["repeats"]
@@ -269,6 +275,12 @@ TABLES: list[tuple[str, str, Callable[[Figures], str], Judge | None]] = [
         judge_checkerboard,
     ),
     ("pinned", "Pinned growth, and GB/s to / from the device", pinned_cell, judge_pinned),
+    (
+        "sharing",
+        "Milliseconds for another process to open / close a block",
+        "{open_ms:.1f} / {close_ms:.1f}".format_map,
+        judge_sharing,
+    ),
     ("spill", "GB/s spilled to pinned memory / restored", spill_cell, judge_spill),
     (
         "overlap",

@@ -197,6 +197,18 @@ def pinned(subject: Subject) -> Cases:
         yield f"{subject.pinned_bytes // MIB}MiB", partial(subject.measure, "pinned", **values)
 
 
+def sharing(subject: Subject) -> Cases:
+    size = min(subject.pinned_bytes, subject.free_bytes // 2 // MIB * MIB)
+    measure = partial(subject.measure, "share", bytes=size)
+    if subject.name == "weir":
+        yield "default", measure
+        if subject.free_bytes >= CHECKERBOARD_LIMIT:
+            yield "64GiB", partial(measure, bytes=64 * GIB)
+        for mib in (8, 2):
+            yield f"{mib}MiB-pages", partial(measure, page_size=mib * MIB)
+        yield "slabs", partial(measure, slabs=1)
+
+
 def spill(subject: Subject) -> Cases:
     total = min(subject.pinned_bytes, GIB)
     if subject.name == "weir":
@@ -238,6 +250,7 @@ SECTIONS = {
     "tasks": tasks,
     "checkerboard": checkerboard,
     "pinned": pinned,
+    "sharing": sharing,
     "spill": spill,
     "overlap": overlap,
     "disk": disk,

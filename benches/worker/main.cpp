@@ -46,6 +46,8 @@ Figures measure(const std::string& line) {
       {"tasks", measure_tasks},
       {"rotation", measure_rotation},
       {"checkerboard", measure_checkerboard},
+      {"share", measure_share},
+      {"open", measure_open},
       {"pinned", measure_pinned},
       {"overlap", measure_overlap},
       {"disk", measure_disk},

@@ -61,6 +61,8 @@ Figures measure_tasks(const Request& request);
 Figures measure_rotation(const Request& request);
 Figures measure_checkerboard(const Request& request);
 Figures measure_pinned(const Request& request);
+Figures measure_share(const Request& request);
+Figures measure_open(const Request& request);
 Figures measure_spill(const Request& request);
 Figures measure_overlap(const Request& request);
 Figures measure_disk(const Request& request);

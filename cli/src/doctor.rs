@@ -114,6 +114,8 @@ fn describe_device(page: &mut Page<impl Write>, device: Device) -> Result<bool> 
     })?;
     if let Some(pool) = &pool {
         let (ipc, rdma) = (pool.has(ffi::WEIR_PROPERTY_IPC), pool.has(ffi::WEIR_PROPERTY_RDMA));
+        let shares = pool.has(ffi::WEIR_PROPERTY_SHAREABLE);
+        page.row("  Sharing", || Ok(choose(shares, "yes", "no: pages cannot be exported here")))?;
         page.row("  IPC handles", || Ok(choose(ipc, "yes", "only with WEIR_BACKING_SLABS")))?;
         page.row("  GPUDirect RDMA", || Ok(choose(rdma, "yes", "no")))?;
         page.row("  Peers", || peers(device))?;

@@ -141,6 +141,13 @@ class buffer {
     return contents;
   }
 
+  /// Names the contents for a `shared_memory` in another process. It needs a pool, and does not
+  /// wait. A change of capacity leaves importers with the old memory.
+  weir_share_handle share() const {
+    return detail::struct_of<weir_share_handle>(
+        weir_pool_share, weir_buffer_memory_resource(c_.get()), data(), size_bytes());
+  }
+
   /// Blocks until the latest write, and every read and copy out of the buffer, have finished.
   void wait() const { check(weir_buffer_wait(c_.get())); }
 

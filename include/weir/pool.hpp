@@ -10,6 +10,7 @@ namespace weir {
 
 using pool_statistics = weir_pool_statistics;
 using ipc_handle = weir_ipc_handle;
+using share_handle = weir_share_handle;
 using shared_pool = weir_shared_pool;
 
 /// A page or a slab.
@@ -60,6 +61,12 @@ class pool_calls : public Handle {
 
   ipc_handle get_ipc_handle(const void* ptr) const {
     return struct_of<ipc_handle>(weir_pool_get_ipc_handle, this->native_handle(), ptr);
+  }
+
+  /// Names part of a live block, by default all from `ptr` on, for a `shared_memory` in another
+  /// process.
+  share_handle share(const void* ptr, std::size_t bytes = unlimited) const {
+    return struct_of<share_handle>(weir_pool_share, this->native_handle(), ptr, bytes);
   }
 
  protected:

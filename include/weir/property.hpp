@@ -37,6 +37,11 @@ struct ipc_capable {
   static constexpr const char* name = WEIR_PROPERTY_IPC;
 };
 
+/// A pool's `share` works on each block.
+struct shareable {
+  static constexpr const char* name = WEIR_PROPERTY_SHAREABLE;
+};
+
 /// At least one other device can be given access to the memory.
 struct peer_capable {
   static constexpr const char* name = WEIR_PROPERTY_PEER_ACCESS;

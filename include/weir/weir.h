@@ -342,7 +342,7 @@ typedef struct weir_pool_statistics {
   size_t held_bytes;
   size_t peak_held_bytes;
   /**
-   * Freed, but waiting for a graph, or for a stream that does not have the block's page.
+   * Freed, but waiting for a graph, another process, or a stream that does not have the block's page.
    */
   size_t pending_bytes;
   /**
@@ -386,6 +386,25 @@ typedef struct weir_pool_statistics {
    */
   size_t forced_fences;
 } weir_pool_statistics;
+
+/**
+ * Part of a block, as another process can open it. Plain bytes with no padding, to be sent by any
+ * means. It holds a secret: any process of the same user that has it can open the block.
+ */
+typedef struct weir_share_handle {
+  /**
+   * `sizeof(weir_share_handle)`, which is 64.
+   */
+  size_t struct_size;
+  /**
+   * How many bytes are shared. A handle in which this has been changed is refused as damaged.
+   */
+  size_t bytes;
+  /**
+   * Weir's own.
+   */
+  uint8_t opaque[48];
+} weir_share_handle;
 
 /**
  * Tries to free `bytes` of device memory, and returns how many it freed, which may be more or
@@ -613,6 +632,11 @@ typedef int32_t weir_formatter;
  * Each block lies in one `cudaMalloc` allocation, so CUDA's IPC handles work on it.
  */
 #define WEIR_PROPERTY_IPC "weir.ipc"
+
+/**
+ * `weir_pool_share` works on each block, so other processes can open it.
+ */
+#define WEIR_PROPERTY_SHAREABLE "weir.shareable"
 
 /**
  * At least one other device can be given access to the memory.
@@ -1740,6 +1764,40 @@ size_t weir_scratch_size(const struct weir_scratch *scratch);
  * Frees the block on the stream last used, as `weir_buffer_destroy` does.
  */
 void weir_scratch_destroy(struct weir_scratch *scratch);
+
+/**
+ * Names `bytes` from `ptr` on, which lie in one live block of device memory, to other processes of
+ * the same user on this machine. `WEIR_UNLIMITED` means the rest of the block. Set
+ * `out->struct_size` first. It works on mapped pages and on slabs: see `WEIR_PROPERTY_SHAREABLE`.
+ *
+ * The handle can be opened any number of times until the block is freed. A block that is freed
+ * while it is open stays out of use until every importer has closed it or died.
+ *
+ * No work is ordered between the processes. An importer can also read and write the block's
+ * neighbours in the same pages or slab. The first call starts a thread and a Unix socket.
+ */
+weir_status weir_pool_share(struct weir_resource_ref pool,
+                            const void *ptr,
+                            size_t bytes,
+                            struct weir_share_handle *out);
+
+/**
+ * Maps a handle's `bytes` for `device`, with no copy. That is the exporter's GPU or a peer of it.
+ *
+ * A damaged handle is `WEIR_ERROR_INVALID_ARGUMENT`. A freed block, and an exporter that has ended
+ * or is another user's, are `WEIR_ERROR_INVALID_STATE`. An exporter that does not answer for 5
+ * seconds is `WEIR_ERROR_IO`.
+ */
+weir_status weir_shared_open(int device, const struct weir_share_handle *handle, void **out);
+
+/**
+ * Closes what `weir_shared_open` gave; NULL does nothing. It waits for all work on the device for
+ * which it was opened, then unmaps the memory and tells the exporter, if that still lives.
+ *
+ * The wait would break a graph capture, so the call is `WEIR_ERROR_INVALID_STATE` while one is known
+ * to be open on that device. It does break one that Weir has not seen.
+ */
+weir_status weir_shared_close(void *ptr);
 
 /**
  * Ordinary host memory. It needs no driver. All host resources are equal.

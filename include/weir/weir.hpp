@@ -16,4 +16,5 @@
 #include <weir/resource_ref.hpp>
 #include <weir/resources.hpp>
 #include <weir/scratch_pool.hpp>
+#include <weir/shared_memory.hpp>
 #include <weir/sync_from_async.hpp>

@@ -68,6 +68,7 @@ from weir.pools import DevicePool, DriverPool, PinnedPool, Pool, PoolStatistics,
 from weir.records import MemoryProfile, MemoryRecord, ScopedMemoryRecord
 from weir.reservation import MemoryReservation, opaque_memory_usage
 from weir.resource import Resource
+from weir.sharing import SharedMemory, open_shared
 from weir.sources import (
     CallbackResource,
     DeviceResource,
@@ -136,6 +137,7 @@ __all__ = [
     "RmmResourceAdaptor",
     "RoutingAdaptor",
     "ScopedMemoryRecord",
+    "SharedMemory",
     "SlabPool",
     "SpillManager",
     "SpillableBuffer",
@@ -162,6 +164,7 @@ __all__ = [
     "library_version",
     "opaque_memory_usage",
     "open_ipc_handle",
+    "open_shared",
     "periodic_spill_check_from_options",
     "registered_stream",
     "set_current_resource",

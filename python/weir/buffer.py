@@ -229,6 +229,17 @@ class Buffer(_native.Exporter):
         """`memoryview(self)`: waits for the stream. TypeError for device memory."""
         return memoryview(self)
 
+    def share(self) -> bytes:
+        """Waits for the stream, and names the memory for `open_shared` in another process.
+
+        It needs a device pool. The handle can be opened for as long as the buffer lives.
+        """
+        with self._lock:
+            handle = abi.pool_share(abi.buffer_memory_resource(self._handle), self.ptr, self.size)
+            self.synchronize()
+            self._lasting_keeper = self._new_keeper()
+            return bytes(handle)
+
     def ipc_handle(self) -> bytes:
         """Waits for the stream, and names the memory for `open_ipc_handle` in another process.
 

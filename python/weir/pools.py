@@ -45,7 +45,7 @@ class PoolStatistics:
     """Taken from the card or the upstream."""
     peak_held_bytes: int
     pending_bytes: int
-    """Freed, but waiting for a graph or for a stream that does not have the block's page."""
+    """Freed, but waiting for a graph, another process, or a stream that lacks the block's page."""
     peak_pending_bytes: int
     cached_bytes: int
     """Free, for one stream at once and for the others in stream order."""
@@ -103,6 +103,13 @@ class Pool(Resource):
     def extent(self, ptr: int) -> tuple[int, int]:
         """The address and size of the physical page or slab that contains `ptr`."""
         return abi.pool_get_extent(self._ref, ptr)
+
+    def share(self, ptr: int, size: int | None = None) -> bytes:
+        """Names part of a live block, by default all from `ptr` on, for `open_shared`.
+
+        It does not wait: finish the work queued on the block before the other process uses it.
+        """
+        return bytes(abi.pool_share(self._ref, ptr, abi.UNLIMITED if size is None else size))
 
     def ipc_handle(self, ptr: int) -> bytes:
         """Names a live block for `open_ipc_handle` in another process. It needs slab backing.

@@ -9,6 +9,7 @@ weir_add_test(cpp_budget_names driver budget_names.cpp)
 weir_add_test(cpp_keys driver keys.cpp)
 weir_add_test(cpp_nanovdb driver nanovdb.cpp)
 weir_add_test(cpp_null_ref driver null_ref.cpp)
+weir_add_test(cpp_shared_memory driver shared_memory.cpp)
 
 weir_add_test(cpp_no_driver host no_driver.cpp)
 set_tests_properties(cpp_no_driver PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)

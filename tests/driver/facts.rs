@@ -119,6 +119,7 @@ fn a_page_passes_between_two_addresses_in_stream_order() {
 }
 
 #[test]
+#[allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 fn only_an_exportable_page_gives_a_descriptor_and_that_keeps_it_alive() {
     let _gpu = gpu();
     let create = |handle_types: u32| {

@@ -62,6 +62,7 @@ SUBJECTS = {
     r"tracking_adaptor": ["tracking"],
     r"logging_adaptor": ["logging"],
     r"pool_get_ipc|ipc_": ["slabs"],
+    r"pool_share|shared_": ["pool", "slabs"],
     r"memory_|spillable_|statistics_(report|get_scope)": ["budget"],
 }
 # What must have happened before a function can succeed.
@@ -206,6 +207,11 @@ class World:
         return self.get("weir_pool_get_ipc_handle", self.ref("slabs"), self.new_block("slabs"))
 
     @cached_property
+    def weir_share_handle(self):
+        block = self.new_block(self.subject)
+        return self.get("weir_pool_share", self.ref(self.subject), block, BYTES)
+
+    @cached_property
     def weir_buffer_resource(self):
         return self.get(
             "weir_buffer_resource_create",
@@ -272,6 +278,8 @@ class World:
             return text if kind == "char*" else c.pointer(c.c_char_p(text))
         if name == "ptr" and function == "weir_ipc_close":
             return self.opened(self.get("weir_ipc_open", 0, c.byref(self.weir_ipc_handle)))
+        if function == "weir_shared_close":
+            return self.open_shared(self.get("weir_shared_open", 0, c.byref(self.weir_share_handle)))
         if name in ("ptr", "inside"):
             return self.new_block(self.subject)
         if name == "pool_handle":
@@ -285,6 +293,11 @@ class World:
         self.cleanups.append(
             lambda: self.call("weir_ipc_close", 0, c.byref(self.weir_ipc_handle), address)
         )
+        return address
+
+    def open_shared(self, address):
+        """It may have been closed by then, which is harmlessly refused."""
+        self.cleanups.append(lambda: FUNCTIONS["weir_shared_close"](address))
         return address
 
     def arguments(self, function):
@@ -323,6 +336,8 @@ class World:
             self.opened(out.value)
         elif name == "weir_ipc_close":
             self.cleanups.pop()
+        elif name == "weir_shared_open":
+            self.open_shared(out.value)
         elif name == "weir_stream_register":
             self.cleanups.append(lambda: FUNCTIONS["weir_stream_unregister"](arguments["stream"]))
         elif name == "weir_driver_pool_export":

@@ -22,7 +22,7 @@ pub struct PoolStatistics {
     /// Taken from the card or the upstream.
     pub held_bytes: usize,
     pub peak_held_bytes: usize,
-    /// Freed, but waiting for a graph, another process, or a stream that does not have the block's page.
+    /// Freed, but waiting for a graph, another process, or a stream that lacks the block's page.
     pub pending_bytes: usize,
     /// With several streams it can be low by up to 1 MiB for each.
     pub peak_pending_bytes: usize,

@@ -18,7 +18,7 @@ const FREED: &str = "has been freed";
 /// Starts a test that has peers. In a peer's process it obeys orders instead, and gives `None`.
 fn start() -> Option<Gpu> {
     let gpu = gpu();
-    (!peer::obey()).then_some(gpu)
+    (!peer::obey(&gpu)).then_some(gpu)
 }
 
 fn try_share(pool: Ref, address: usize, bytes: usize) -> Outcome<ShareHandle> {

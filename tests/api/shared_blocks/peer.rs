@@ -109,13 +109,14 @@ impl Drop for Peer {
 }
 
 /// In a peer's process, carries out orders until there are no more. Says whether this is one.
-pub fn obey() -> bool {
+pub fn obey(gpu: &Gpu) -> bool {
     if role().as_deref() != Some("peer") {
         return false;
     }
     let (line, stream, mut own) = (unsafe { UnixStream::from_raw_fd(0) }, Stream::new(), None);
     for order in BufReader::new(&line).lines() {
-        let outcome = carry_out(serde_json::from_str(&order.unwrap()).unwrap(), &stream, &mut own);
+        let outcome =
+            carry_out(serde_json::from_str(&order.unwrap()).unwrap(), gpu, &stream, &mut own);
         let answer: Answer = outcome.map_err(|failure| (failure.status, failure.message));
         writeln!(&line, "{}", json!(answer)).unwrap();
     }
@@ -123,14 +124,18 @@ pub fn obey() -> bool {
     true
 }
 
-fn carry_out(order: Order, stream: &Stream, own: &mut Option<(Resource, Block)>) -> Outcome<Value> {
+fn carry_out(
+    order: Order,
+    gpu: &Gpu,
+    stream: &Stream,
+    own: &mut Option<(Resource, Block)>,
+) -> Outcome<Value> {
     match order {
         Order::Open(plain) => return open(&handle(plain)).map(Value::from),
         Order::Close(address) => close(address)?,
         Order::Check(address, bytes, seed) => {
             stream.check(address, bytes, seed);
-            stream.synchronize();
-            return Ok(weir_kit::take_wrong_words().into());
+            return Ok(gpu.wrong_words().into());
         }
         Order::Fill(address, bytes, seed) => stream.slow_fill(address, bytes, seed, SLOW),
         Order::KeepFilling(address, bytes, seed) => {

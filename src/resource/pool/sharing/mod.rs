@@ -51,11 +51,16 @@ impl Pool {
         bytes: usize,
     ) -> Result<ShareHandle> {
         life::check()?;
+        if address == 0 || bytes == 0 {
+            return Err(Error::InvalidArgument(
+                "there is nothing to share in 0 bytes, or at NULL".into(),
+            ));
+        }
         let (start, layout) = stack.find_block(address)?;
         let block = start..start + layout.bytes();
         let rest = block.end.saturating_sub(address);
         let bytes = if bytes == WEIR_UNLIMITED { rest } else { bytes };
-        if bytes == 0 || bytes > rest {
+        if bytes > rest {
             return Err(Error::InvalidArgument(format!(
                 "{bytes} bytes cannot be shared: the block has {rest} from {address:#x} on"
             )));
