@@ -12,7 +12,7 @@ use std::io::{Seek, SeekFrom};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-/// Another process's page, or another handle of one of this process's.
+/// Where an imported page lies. It is kept until the page is released.
 pub struct Origin {
     pub file: File,
     pub offset: usize,
@@ -46,7 +46,7 @@ pub fn import(file: i32) -> Result<Page> {
     let low = position % GRANULARITY;
     require(low >= MAX_DEVICES, status::INVALID_VALUE)?;
     let page = Page::new(low / MAX_DEVICES * GRANULARITY, low % MAX_DEVICES);
-    Ok(Page { origin: Some(Origin { file, offset: position - low }), ..page })
+    Ok(Page { imported: true, origin: Some(Origin { file, offset: position - low }), ..page })
 }
 
 /// Whether a descriptor or an importer still has one of this process's pages.

@@ -78,14 +78,15 @@ pub struct Page {
     pub released: bool,
     pub exportable: bool,
     pub exported: bool,
-    /// For an imported page, which takes nothing from the card.
+    /// Such a page takes nothing from the card.
+    pub imported: bool,
     pub origin: Option<Origin>,
 }
 
 impl Page {
     pub fn new(bytes: usize, device: usize) -> Self {
-        let (mappings, released, exportable, exported, origin) = Default::default();
-        Self { bytes, device, mappings, released, exportable, exported, origin }
+        let (mappings, released, exportable, exported, imported, origin) = Default::default();
+        Self { bytes, device, mappings, released, exportable, exported, imported, origin }
     }
 }
 
@@ -255,7 +256,7 @@ impl Memory {
     }
 
     pub fn add_page(&mut self, page: Page) -> Result<usize> {
-        if page.origin.is_none() {
+        if !page.imported {
             require(page.bytes <= self.free_bytes(page.device), status::OUT_OF_MEMORY)?;
             self.used[page.device] += page.bytes;
         }
@@ -272,7 +273,7 @@ impl Memory {
         if page.released && page.mappings == 0 {
             let (bytes, device) = (handle..handle + page.bytes, page.device);
             match self.pages.remove(&handle).expect("a live page") {
-                Page { origin: Some(_), .. } => {}
+                Page { imported: true, .. } => {}
                 Page { exported: true, .. } => self.exported.push((bytes, device)),
                 _ => self.free_page(bytes, device),
             }

@@ -110,7 +110,7 @@ driver_calls! {
     fn cuMemRelease(handle: usize) {
         let mut sim = lock();
         page(&sim, handle)?;
-        sim.memory.update_page(handle, |page| page.released = true);
+        sim.memory.update_page(handle, |page| (page.released, page.origin) = (true, None));
         Ok(())
     }
 
@@ -124,7 +124,7 @@ driver_calls! {
         let vacant = sim.memory.is_reserved(range.clone()) && sim.memory.overlapping(range).is_none();
         require_right(vacant, "cuMemMap", address, bytes)?;
         let origin = page.origin.as_ref().map(|origin| (origin.file.as_raw_fd(), origin.offset));
-        let (file, offset) = origin.unwrap_or((*memory::FILE, handle));
+        let (file, offset) = origin.unwrap_or_else(|| (*memory::FILE, handle));
         memory::map_file(address, bytes, file, offset)?;
         sim.memory.update_page(handle, |page| page.mappings += 1);
         sim.memory.insert(Region { physical: handle, ..Region::new(address, bytes, Kind::Mapped, device) });
