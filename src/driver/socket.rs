@@ -111,7 +111,7 @@ impl Socket {
 
     /// Whether the other end has been closed.
     pub fn has_hung_up(&self) -> bool {
-        self.0.wait(0, Some(Instant::now())).unwrap_or(false)
+        self.0.wait(libc::POLLRDHUP, Some(Instant::now())).unwrap_or(false)
     }
 
     pub fn send(

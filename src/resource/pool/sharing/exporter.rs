@@ -66,7 +66,9 @@ impl Exporter {
         offers.by_token.insert(offer.lease.token(), offer);
         if offers.by_token.len() > offers.most {
             offers.by_token.retain(|_, offer| !offer.lease.has_ended() && offer.source.exists());
-            offers.most = 2 * offers.by_token.len();
+            let most = 2 * offers.by_token.len();
+            offers.by_token.shrink_to(most);
+            offers.most = most;
         }
     }
 

@@ -13,6 +13,7 @@ use crate::order::Opening;
 use crate::resource::pool::neighbour::wait_briefly;
 use parking_lot::Mutex;
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::thread;
@@ -64,7 +65,7 @@ impl Session {
         loop {
             match self.socket.receive(None) {
                 Ok(message) => Numbered::decode(&message.bytes).map_or((), |it| self.reply(it)),
-                Err(_) if self.socket.has_hung_up() => return,
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => return,
                 Err(_) => thread::sleep(RETRY_PAUSE),
             }
         }
