@@ -342,7 +342,7 @@ typedef struct weir_pool_statistics {
   size_t held_bytes;
   size_t peak_held_bytes;
   /**
-   * Freed, but waiting for a graph, another process, or a stream that does not have the block's page.
+   * Freed, but waiting for a graph, another process, or a stream that lacks the block's page.
    */
   size_t pending_bytes;
   /**

@@ -18,7 +18,6 @@ mod poison;
 mod reclaim;
 mod release;
 mod request;
-mod share;
 mod sharing;
 mod snapshot;
 mod statistics;

@@ -14,6 +14,7 @@ mod mapping;
 mod message;
 mod session;
 mod source;
+mod transports;
 
 pub use handle::ShareHandle;
 pub use importer::{close_shared, open_shared};

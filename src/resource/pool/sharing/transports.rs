@@ -1,9 +1,9 @@
-//! Letting other devices, processes and transports at a pool's memory.
+//! What CUDA's own transports need of a pool: peer access, physical extents and IPC handles.
 
-use super::Pool;
 use crate::driver::{Device, memory};
 use crate::error::{Error, Result};
 use crate::resource::adaptor::branches;
+use crate::resource::pool::Pool;
 use crate::resource::property::{
     WEIR_PROPERTY_HOST_ACCESSIBLE, WEIR_PROPERTY_IPC, WEIR_PROPERTY_PEER_ACCESS,
 };
