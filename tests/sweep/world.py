@@ -279,7 +279,8 @@ class World:
         if name == "ptr" and function == "weir_ipc_close":
             return self.opened(self.get("weir_ipc_open", 0, c.byref(self.weir_ipc_handle)))
         if function == "weir_shared_close":
-            return self.open_shared(self.get("weir_shared_open", 0, c.byref(self.weir_share_handle)))
+            handle = c.byref(self.weir_share_handle)
+            return self.open_shared(self.get("weir_shared_open", 0, handle))
         if name in ("ptr", "inside"):
             return self.new_block(self.subject)
         if name == "pool_handle":
