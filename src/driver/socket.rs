@@ -19,8 +19,8 @@ struct Rights {
 }
 
 fn unconnected() -> io::Result<Descriptor> {
-    // SAFETY: the call takes no pointers.
     Descriptor::new(|| {
+        // SAFETY: the call takes no pointers.
         checked(unsafe { libc::socket(libc::AF_UNIX, libc::SOCK_SEQPACKET | FLAGS, 0) })
     })
 }
@@ -154,8 +154,7 @@ impl Socket {
                 unsafe { libc::recvmsg(self.0.raw(), &mut header, libc::MSG_CMSG_CLOEXEC) };
             bytes.truncate(checked(length)?.unsigned_abs());
             // No other kind of control message is enabled on the socket.
-            let filled =
-                (rights.header.cmsg_len as usize).saturating_sub(size_of::<libc::cmsghdr>());
+            let filled = rights.header.cmsg_len.saturating_sub(size_of::<libc::cmsghdr>());
             Ok(rights.descriptors[..filled / size_of::<RawFd>()].to_vec())
         };
         let descriptors =

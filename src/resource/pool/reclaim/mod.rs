@@ -197,7 +197,10 @@ impl<'a> Reclaim<'a> {
         match step {
             Step::Take(Reach::Easy) => self.attempt(Reach::Easy),
             Step::AskNeighbours { to_wait } => self.ask_neighbours(to_wait),
-            Step::NoticeDeaths => Ok(self.store.unlocked(sharing::notice_deaths)),
+            Step::NoticeDeaths => {
+                self.store.unlocked(sharing::notice_deaths);
+                Ok(())
+            }
             Step::RunTasks => self.run_tasks(),
             _ if self.is_hopeless()? => Ok(()),
             Step::Take(reach) => self.attempt(reach),
