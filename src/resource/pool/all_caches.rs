@@ -35,6 +35,7 @@ pub struct Sample {
     own: usize,
 }
 
+/// cbindgen:ignore
 impl Sample {
     pub const ALL: Self = Self { one_in: 1, turn: 0, own: 0 };
 
