@@ -47,6 +47,8 @@ Figures measure(const std::string& line) {
       {"rotation", measure_rotation},
       {"checkerboard", measure_checkerboard},
       {"pause", measure_pause},
+      {"share", measure_share},
+      {"open", measure_open},
       {"pinned", measure_pinned},
       {"overlap", measure_overlap},
       {"disk", measure_disk},

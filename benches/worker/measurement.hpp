@@ -62,6 +62,8 @@ Figures measure_rotation(const Request& request);
 Figures measure_checkerboard(const Request& request);
 Figures measure_pause(const Request& request);
 Figures measure_pinned(const Request& request);
+Figures measure_share(const Request& request);
+Figures measure_open(const Request& request);
 Figures measure_spill(const Request& request);
 Figures measure_overlap(const Request& request);
 Figures measure_disk(const Request& request);

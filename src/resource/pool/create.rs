@@ -100,6 +100,7 @@ impl Pool {
             pausing: Default::default(),
             store,
             upkeep: Upkeep::new(properties, parts.clone()),
+            openings: Default::default(),
         }));
         let parts = &pool.0;
         let mut store = parts.store.lock();
