@@ -1426,7 +1426,8 @@ weir_status weir_option_get(const char *const *keys,
  *
  * A failure loses nothing, and the call can be made again. Pausing a paused pool does nothing.
  * `WEIR_ERROR_UNSUPPORTED` on slabs, `WEIR_ERROR_INVALID_STATE` during a capture that Weir knows
- * of, `WEIR_ERROR_OUT_OF_MEMORY` if too little can be pinned, and `WEIR_ERROR_IO` from the file.
+ * of or while a block is open in another process, `WEIR_ERROR_OUT_OF_MEMORY` if too little can be
+ * pinned, and `WEIR_ERROR_IO` from the file.
  */
 weir_status weir_pool_pause(struct weir_resource_ref pool,
                             uint32_t to,

@@ -47,7 +47,8 @@ fn destination<'call>(to: u32, directory: *const c_char) -> Result<PauseTo<'call
 ///
 /// A failure loses nothing, and the call can be made again. Pausing a paused pool does nothing.
 /// `WEIR_ERROR_UNSUPPORTED` on slabs, `WEIR_ERROR_INVALID_STATE` during a capture that Weir knows
-/// of, `WEIR_ERROR_OUT_OF_MEMORY` if too little can be pinned, and `WEIR_ERROR_IO` from the file.
+/// of or while a block is open in another process, `WEIR_ERROR_OUT_OF_MEMORY` if too little can be
+/// pinned, and `WEIR_ERROR_IO` from the file.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_pause(
     pool: RawRef,

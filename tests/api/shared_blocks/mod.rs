@@ -3,6 +3,7 @@
 mod failures;
 mod lifetimes;
 mod opening;
+mod pausing;
 mod peer;
 mod processes;
 

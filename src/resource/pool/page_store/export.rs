@@ -4,6 +4,7 @@ use super::{PageStore, Store};
 use crate::driver::descriptor::Descriptor;
 use crate::error::{Error, Result};
 use crate::resource::ResourceRef;
+use crate::resource::pool::pause;
 use crate::resource::property::{WEIR_PROPERTY_IPC, WEIR_PROPERTY_SHAREABLE};
 use std::ops::Range;
 
@@ -28,6 +29,9 @@ impl Store<'_> {
                 "device {device} cannot export mapped pages as file descriptors; \
                  a pool on slabs can share its blocks if the device has CUDA IPC"
             )));
+        }
+        if self.is_closed() {
+            return Err(pause::refusal());
         }
         let ends = mapped.page_at(part.start).zip(mapped.page_at(part.end - 1));
         let (first, last) = ends.ok_or_else(|| unmapped(part.start))?;

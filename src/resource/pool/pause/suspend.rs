@@ -31,6 +31,10 @@ pub(super) fn run(
     };
 
     let mut store = pool.store.lock();
+    if pool.open_elsewhere() {
+        let cause = "a pool cannot be paused while one of its blocks is open in another process";
+        return Err(Error::InvalidState(cause.into()));
+    }
     let _range = nvtx::Range::begin(c"pause", store.held());
     pool.set_closed(&mut store, true);
     let (reservations, batches) = (store.reservations(), store.mapped_batches());

@@ -113,6 +113,10 @@ impl Session {
         }
         let (opening, start) = (offer.lease.open().ok_or_else(freed)?, offer.block.start + offset);
         let (grant, memory, offset) = offer.source.grant(&(start..start + bytes))?;
+        // Until the grant a pause could come, and it does not keep a freed block.
+        if offer.lease.has_ended() {
+            return Err(freed());
+        }
         self.openings.insert(number, (opening, grant));
         Ok(Reply::Opened { memory, offset })
     }
