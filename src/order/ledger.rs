@@ -92,12 +92,14 @@ impl Ledger {
     }
 
     /// A tiny unfenced free can keep a whole idle page from other streams, so it counts for the page.
+    /// Later ones inside that page are free.
     #[inline(always)]
     pub(crate) fn count_touched(&mut self, address: usize, length: usize) {
         let stretch = address / STRETCH;
         let name = (stretch / STRETCHES_REMEMBERED) as u16 | 1 << 15;
         let last = std::mem::replace(&mut self.stretches[stretch % STRETCHES_REMEMBERED], name);
-        self.touched += length.max(usize::from(last != name) * STRETCH);
+        let is_inside = address % STRETCH + length <= STRETCH;
+        self.touched += (usize::from(!is_inside) * length).max(usize::from(last != name) * STRETCH);
     }
 
     /// Counts the page of a free that has joined a free run of this length, if that can be a page.
