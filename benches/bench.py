@@ -154,6 +154,8 @@ def main() -> None:
     if not run["results"]:
         sys.exit("error: no case matches these sections, allocators and cases on this card")
     print(render(run))
+    if unmatched := set(arguments.cases or ()) - {result["case"] for result in run["results"]}:
+        sys.exit(f"error: these cases match nothing here: {', '.join(sorted(unmatched))}")
     if failed := sum("error" in result for result in run["results"]):
         sys.exit(f"error: {failed} of {len(run['results'])} measurements failed")
 

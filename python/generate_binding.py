@@ -29,13 +29,14 @@ from typing import Any
 from weir._arguments import signed, text, unsigned
 from weir._library import load
 from weir._native import Handle
-from weir.errors import error_for
+from weir.errors import causes, error_for, forget_cause
 
 SIZE_MAX = c.c_size_t(-1).value
 '''
 
 BINDER = """
 library = load(VERSION)
+_ERRORS = {n: name[6:] for name, n in list(globals().items()) if name.startswith("ERROR_")}
 
 
 def _bind(name: str, result: Any, *parameters: Any) -> Any:
@@ -194,15 +195,22 @@ def function(header: Header, name: str) -> str:
 
     call = f"_{name}({', '.join(arguments)})"
     if returned.base == "weir_status":
-        body += [f"if _status := {call}:", "    raise error_for(_status, last_error_message())"]
+        body += [
+            "try:",
+            f"    if _status := {call}:",
+            "        raise error_for(_ERRORS.get(_status, ''), last_error_message())",
+        ]
     elif returned == CType("void"):
         body.append(call)
     else:
         body.append(f"_result = {call}")
         results.insert(0, result(header, "_result", returned))
     annotation = ", ".join(annotation for annotation, _ in results) or "None"
-    if results:
-        body.append("return " + ", ".join(value for _, value in results))
+    ending = ["return " + ", ".join(value for _, value in results)] if results else []
+    if returned.base == "weir_status":
+        ending = [f"    {line}" for line in ending]
+        ending += ["finally:", "    if causes:", "        forget_cause()"]
+    body += ending
     if len(results) > 1:
         annotation = f"tuple[{annotation}]"
     return "\n    ".join(

@@ -2,7 +2,7 @@
 //!
 //! The stable interface is [`ffi`], which `include/weir/weir.h` is generated from. Each module
 //! uses only those listed after it: `ffi`, `budget`, `buffer`, `resource`, `store`, `order`,
-//! `heap`, `driver`, `error`.
+//! `heap`, `driver`, `value`, `error`.
 
 #[doc(hidden)]
 pub mod budget;
@@ -22,3 +22,5 @@ pub mod resource;
 pub mod size;
 mod store;
 mod sync;
+#[doc(hidden)]
+pub mod value;

@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use weir::driver::{Context, Device, Entered, OwnedStream};
@@ -17,7 +18,7 @@ pub struct Gpu {
 
 impl Gpu {
     pub fn open() -> Result<Self> {
-        if std::env::var_os("WEIR_DEBUG").is_some_and(|switches| !switches.is_empty()) {
+        if !weir::resource::debug::requested_aids().is_empty() {
             eprintln!("weir: WEIR_DEBUG is set, which can change the figures");
         }
         let device = Device::current()?;
@@ -27,6 +28,10 @@ impl Gpu {
 
     pub fn name(&self) -> Result<String> {
         Ok(self.device.name()?)
+    }
+
+    pub fn total_memory(&self) -> Result<usize> {
+        Ok(self.device.total_memory()?)
     }
 
     pub fn new_stream(&self) -> Result<OwnedStream> {
@@ -59,6 +64,9 @@ fn check(status: Status) -> Result<()> {
 pub struct PoolOptions {
     pub max_size: Option<u64>,
     pub compact: bool,
+    /// `None` is the pool's default.
+    pub headroom: Option<usize>,
+    pub idle_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,6 +104,11 @@ impl Pool {
                 check(ffi::weir_pool_properties_set_device(properties, device))?;
                 check(ffi::weir_pool_properties_set_max_size(properties, max_size))?;
                 check(ffi::weir_pool_properties_set_compact(properties, options.compact))?;
+                if let Some(bytes) = options.headroom {
+                    check(ffi::weir_pool_properties_set_headroom(properties, bytes))?;
+                }
+                let timeout = weir::value::nanoseconds(options.idle_timeout);
+                check(ffi::weir_pool_properties_set_idle_timeout(properties, timeout))?;
                 check(match kind {
                     Kind::Device => ffi::weir_device_pool_create(properties, &mut owner),
                     Kind::Pinned => ffi::weir_pinned_pool_create(properties, &mut owner),

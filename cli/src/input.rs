@@ -9,6 +9,9 @@ use lzma_rust2::XzReader;
 
 const XZ_MAGIC: &[u8] = b"\xfd7zXZ\0";
 
+/// The largest that xz writes. Memory is taken for it only as the text fills it.
+const LARGEST_DICTIONARY_MIB: u32 = 1536;
+
 pub type Text = BufReader<Box<dyn Read>>;
 
 /// `-` is standard input.
@@ -31,7 +34,27 @@ pub fn decode(mut input: impl Read + 'static) -> io::Result<Text> {
     (&mut input).take(XZ_MAGIC.len() as u64).read_to_end(&mut start)?;
     let compressed = start == XZ_MAGIC;
     let whole = BufReader::new(Cursor::new(start).chain(input));
-    let bytes: Box<dyn Read> =
-        if compressed { Box::new(XzReader::new(whole, true)) } else { Box::new(whole) };
+    let bytes: Box<dyn Read> = if compressed { Box::new(Xz::new(whole)) } else { Box::new(whole) };
     Ok(BufReader::with_capacity(64 << 10, Box::new(DecodeReaderBytesBuilder::new().build(bytes))))
+}
+
+/// A decoder whose memory is bounded.
+struct Xz<R: Read>(XzReader<R>);
+
+impl<R: Read> Xz<R> {
+    fn new(input: R) -> Self {
+        // The limit also covers the decoder's own tables.
+        Self(XzReader::new_mem_limit(input, true, (LARGEST_DICTIONARY_MIB + 1) << 10))
+    }
+}
+
+impl<R: Read> Read for Xz<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.0.read(into).map_err(|error| match error.kind() {
+            io::ErrorKind::OutOfMemory => io::Error::other(format!(
+                "its xz dictionary is larger than {LARGEST_DICTIONARY_MIB} MiB, or than the free memory"
+            )),
+            _ => error,
+        })
+    }
 }

@@ -4,6 +4,7 @@ mod doctor;
 mod gpu;
 mod input;
 mod log;
+mod pool_arguments;
 mod progress;
 mod replay;
 mod report;

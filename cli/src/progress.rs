@@ -1,25 +1,19 @@
 //! Signs of life on standard error. A short run prints nothing.
 
 use std::fmt::Arguments;
-use std::io::{IsTerminal, stderr};
 use std::time::{Duration, Instant};
 
-const ERASE_LINE: &str = "\r\x1b[K";
+use indicatif::{ProgressBar, ProgressStyle};
 
 /// Keeps one line up to date on a terminal, and writes an occasional line anywhere else.
 pub struct Progress {
-    terminal: bool,
+    line: Option<ProgressBar>,
     due: Instant,
-    shown: bool,
 }
 
 impl Progress {
     pub fn new() -> Self {
-        Self {
-            terminal: stderr().is_terminal(),
-            due: Instant::now() + Duration::from_secs(2),
-            shown: false,
-        }
+        Self { line: None, due: Instant::now() + Duration::from_secs(2) }
     }
 
     pub fn update(&mut self, state: Arguments) {
@@ -27,21 +21,17 @@ impl Progress {
         if now < self.due {
             return;
         }
-        self.shown = true;
-        if self.terminal {
-            eprint!("{ERASE_LINE}{state}");
-            self.due = now + Duration::from_millis(200);
-        } else {
+        // The line is erased when it is dropped.
+        let line = self.line.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{wide_msg}").expect("a valid template");
+            ProgressBar::new_spinner().with_style(style)
+        });
+        if line.is_hidden() {
             eprintln!("weir: {state}");
             self.due = now + Duration::from_secs(5);
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.terminal && self.shown {
-            eprint!("{ERASE_LINE}");
+        } else {
+            line.set_message(state.to_string());
+            self.due = now + Duration::from_millis(200);
         }
     }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <vector>
 #include <weir/detail/adaptor.hpp>
@@ -10,14 +11,14 @@ namespace weir {
 
 using allocation_counters = weir_allocation_counters;
 
-/// Counts bytes and blocks, in scopes that nest.
+/// Counts bytes and blocks, in scopes that may nest or overlap.
 template <class Upstream>
 class statistics_adaptor : public detail::adaptor<Upstream> {
  public:
   explicit statistics_adaptor(Upstream upstream)
       : statistics_adaptor::adaptor(weir_statistics_adaptor_create, upstream) {}
 
-  /// Those of the innermost scope.
+  /// Those of the innermost scope, which is this thread's if it has one open.
   allocation_counters counters() const { return ask(weir_statistics_adaptor_get_counters); }
 
   /// Opens a scope, and gives the counters of the one around it.
@@ -25,6 +26,15 @@ class statistics_adaptor : public detail::adaptor<Upstream> {
 
   /// Closes the innermost scope, and gives its counters.
   allocation_counters pop_scope() const { return ask(weir_statistics_adaptor_pop_scope); }
+
+  /// Opens a scope and gives its id, for tasks that overlap on one thread or move between threads.
+  [[nodiscard]] std::uint64_t open_scope() const {
+    return detail::result_of<std::uint64_t>(weir_statistics_adaptor_open_scope, this->native_handle());
+  }
+
+  allocation_counters close_scope(std::uint64_t id) const {
+    return detail::struct_of<allocation_counters>(weir_statistics_adaptor_close_scope, this->native_handle(), id);
+  }
 
  private:
   allocation_counters ask(weir_status (*function)(weir_resource_ref, allocation_counters*)) const {

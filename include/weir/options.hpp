@@ -47,6 +47,8 @@ inline std::optional<pool_properties> pinned_pool_properties_from_options(
   properties.initial_size = get_option(given, "pinned_initial_pool_size");
   if (const std::size_t most = get_option(given, "pinned_max_pool_size"))
     properties.max_size = most;
+  if (const std::int64_t time = get_option(given, "pinned_idle_timeout"); time >= 0)
+    properties.idle_timeout = std::chrono::nanoseconds(time);
   return properties;
 }
 

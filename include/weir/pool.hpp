@@ -41,6 +41,7 @@ class pool_calls : public Handle {
   std::string snapshot() const { return text_of(weir_pool_snapshot, this->native_handle()); }
 
   void set_max_size(std::size_t bytes) const {
+    check_max_size(bytes);
     check(weir_pool_set_max_size(this->native_handle(), bytes));
   }
 

@@ -47,6 +47,13 @@ struct [[gnu::abi_tag("fields12")]] pool_properties {
 
 namespace detail {
 
+/// The library refuses 0 too, but would name C's constant.
+inline void check_max_size(std::optional<std::size_t> bytes) {
+  if (bytes == std::size_t{0}) {
+    throw invalid_argument("a maximum size of 0 is ambiguous; use weir::unlimited for no limit");
+  }
+}
+
 template <class Value, class Field>
 void set_if(weir_status (*set)(weir_pool_properties*, Value), weir_pool_properties* made,
             const std::optional<Field>& field) {
@@ -54,6 +61,7 @@ void set_if(weir_status (*set)(weir_pool_properties*, Value), weir_pool_properti
 }
 
 inline auto to_c(const pool_properties& properties) {
+  check_max_size(properties.max_size);
   unique<weir_pool_properties, weir_pool_properties_destroy> owned(
       result_of<weir_pool_properties*>(weir_pool_properties_create));
   auto* made = owned.get();

@@ -982,7 +982,8 @@ weir_status weir_buffer_resource_create(struct weir_resource_ref device,
  * `WEIR_`. An empty value means the default. An unknown or repeated key, or a bad value, is
  * `WEIR_ERROR_INVALID_ARGUMENT`, and the message names it. The keys and their defaults:
  * `spill_device_limit` 80%, `periodic_spill_check` 1ms, `num_streams` 16, `pinned_memory` false,
- * `pinned_initial_pool_size` 0%, `pinned_max_pool_size` 80%, `statistics` false.
+ * `pinned_initial_pool_size` 0%, `pinned_max_pool_size` 80%, `pinned_idle_timeout` none,
+ * `statistics` false. The `weir_parse_` calls give the spellings of values.
  *
  * `spill_host_limit` is the host's limit, against which a spill also counts pinned memory. By
  * default there is none, or 80% with a `spill_directory`. Beyond it, spillable buffers go to an
@@ -1291,14 +1292,15 @@ weir_status weir_statistics_adaptor_create(struct weir_resource_ref upstream,
                                            struct weir_any_resource **out);
 
 /**
- * The counters of the innermost scope; with none open, since the adaptor was made.
+ * The counters of the innermost scope: the latest that this thread opened or, if it has none open,
+ * that any thread did. With none at all, those since the adaptor was made.
  */
 weir_status weir_statistics_adaptor_get_counters(struct weir_resource_ref adaptor,
                                                  struct weir_allocation_counters *out);
 
 /**
  * Opens a scope whose counters start at zero, and gives those of the scope around it unless `out`
- * is NULL. All threads share one stack of scopes.
+ * is NULL. A scope counts every thread's calls, and may overlap other threads' scopes.
  */
 weir_status weir_statistics_adaptor_push_scope(struct weir_resource_ref adaptor,
                                                struct weir_allocation_counters *out);
@@ -1309,6 +1311,19 @@ weir_status weir_statistics_adaptor_push_scope(struct weir_resource_ref adaptor,
  */
 weir_status weir_statistics_adaptor_pop_scope(struct weir_resource_ref adaptor,
                                               struct weir_allocation_counters *out);
+
+/**
+ * Opens a scope and gives its id, for tasks that overlap on one thread or move between threads.
+ */
+weir_status weir_statistics_adaptor_open_scope(struct weir_resource_ref adaptor, uint64_t *out);
+
+/**
+ * Closes the scope with this id, on any thread and in any order, and gives its counters unless
+ * `out` is NULL. `WEIR_ERROR_INVALID_ARGUMENT` if it is not open.
+ */
+weir_status weir_statistics_adaptor_close_scope(struct weir_resource_ref adaptor,
+                                                uint64_t scope,
+                                                struct weir_allocation_counters *out);
 
 /**
  * Makes an adaptor that remembers each outstanding block, with the call stack that allocated it if
@@ -1360,8 +1375,9 @@ weir_status weir_logging_adaptor_flush(struct weir_resource_ref adaptor);
 
 /**
  * Gives the value that `weir_buffer_resource_from_options` would use for `key`, with its errors:
- * bytes, a count, 0 or 1, or nanoseconds with -1 for off. `spill_directory` is not a number, and
- * is refused. Only sizes need a driver, and only `spill_device_limit` looks at `device`.
+ * bytes, a count, 0 or 1, or nanoseconds with -1 for off. No bound is `INT64_MAX` for a device or
+ * host limit, and 0 for the pinned pool. `spill_directory` is not a number, and is refused. Only
+ * `spill_device_limit` needs a driver and looks at `device`.
  */
 weir_status weir_option_get(const char *const *keys,
                             const char *const *values,
@@ -2052,6 +2068,31 @@ weir_status weir_stream_unregister(weir_stream stream);
  * Frees, unchanged, a string that Weir gave through a `char **`.
  */
 void weir_string_free(char *text);
+
+/**
+ * Reads a size such as "1_000_000", "2e9", "2GB", "1.5 GiB" or "16Gi"; "none" is `WEIR_UNLIMITED`.
+ * "80%", "0.8" and "1.0" are shares of `whole`, and are refused if that is 0. Like the next two
+ * calls it needs no driver, and refuses bad text as `WEIR_ERROR_INVALID_ARGUMENT`, with the cause.
+ */
+weir_status weir_parse_size(const char *text, size_t whole, size_t *out);
+
+/**
+ * Reads a duration such as "250ms", "1h30m" or "0.5" (seconds) as nanoseconds, at most `INT64_MAX`.
+ * A word such as "none" or "off" is -1.
+ */
+weir_status weir_parse_duration(const char *text, int64_t *out);
+
+/**
+ * Reads a switch such as "on", "false" or "0".
+ */
+weir_status weir_parse_switch(const char *text, bool *out);
+
+/**
+ * The bytes of which Weir's settings take a percentage: the device's total memory, or for the other
+ * types the calling thread's NUMA node, divided among its GPUs. Those ignore `device`, and need no
+ * driver.
+ */
+weir_status weir_memory_get_total(weir_memory_type memory_type, int device, size_t *out);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -17,3 +17,4 @@
 #include <weir/resources.hpp>
 #include <weir/scratch_pool.hpp>
 #include <weir/sync_from_async.hpp>
+#include <weir/values.hpp>

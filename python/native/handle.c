@@ -58,7 +58,15 @@ static PyObject* handle_forget(PyObject* self, PyObject* unused) {
   Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {{"forget", handle_forget, METH_NOARGS, NULL}, {0}};
+/* Every object that owns a Handle is refused through this. A shallow copy shares the Handle. */
+static PyObject* handle_reduce(PyObject* self, PyObject* unused) {
+  (void)self, (void)unused;
+  PyErr_SetString(PyExc_TypeError,
+                  "Weir's objects belong to their process, and cannot be pickled or deep-copied");
+  return NULL;
+}
+
+static PyMethodDef methods[] = {{"forget", handle_forget, METH_NOARGS, NULL}, {"__reduce__", handle_reduce, METH_NOARGS, NULL}, {0}};
 static PyGetSetDef attributes[] = {
     {.name = "_as_parameter_", .get = handle_address}, {.name = "keep", .get = handle_keep}, {0}};
 static PyType_Slot slots[] = {{Py_tp_new, handle_new},

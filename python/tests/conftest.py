@@ -16,6 +16,8 @@ def driver():
     try:
         return Driver()
     except OSError as error:
+        if os.environ.get("WEIR_TESTS_MUST_RUN"):
+            raise
         pytest.skip(f"no CUDA driver: {error}")
 
 

@@ -1,4 +1,6 @@
+import contextlib
 import csv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -39,6 +41,21 @@ def test_a_scope_counts_its_own_allocations(host):
         weir.Buffer(30, counted)
     assert scope == weir.AllocationCounters(0, 30, 30, 0, 1, 1)
     assert counted.counters().peak_live_bytes == kept.size + 30
+
+
+def test_overlapping_scopes_each_have_their_own_result(host):
+    counted = weir.StatisticsAdaptor(host)
+    first, second = contextlib.ExitStack(), contextlib.ExitStack()
+    large = first.enter_context(counted.scope())
+    weir.Buffer(MIB, counted)
+    small = second.enter_context(counted.scope())
+    with ThreadPoolExecutor() as other_thread:
+        other_thread.submit(lambda: weir.Buffer(1000, counted).size).result()
+        other_thread.submit(first.close).result()
+    weir.Buffer(10, counted)
+    second.close()
+    assert large == weir.AllocationCounters(0, MIB, MIB + 1000, 0, 1, 2)
+    assert small == weir.AllocationCounters(0, 1000, 1010, 0, 1, 2)
 
 
 def test_tracking_lists_the_outstanding_blocks(host):

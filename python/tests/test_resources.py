@@ -41,8 +41,9 @@ def test_every_resource_serves_aligned_usable_memory(cuda, make, host, device):
 def test_a_size_that_c_would_wrap_is_refused(pool, size, error):
     with pytest.raises(error, match="bytes"):
         pool.allocate(size)
-    with pytest.raises(error, match="max_size"):
-        weir.DevicePool(max_size=size)
+    if error is ValueError:
+        with pytest.raises(error, match="max_size"):
+            weir.DevicePool(max_size=size)
     assert pool.statistics().peak_live_bytes == 0
 
 

@@ -35,7 +35,7 @@ def test_peaks_start_again_from_the_present(pool):
     "make",
     [
         lambda: weir.DevicePool(idle_timeout=0.01),
-        lambda: weir.PinnedPool(idle_timeout=0.01),
+        lambda: weir.PinnedPool(idle_timeout="10ms"),
         lambda: weir.SlabPool(weir.DeviceResource(), idle_timeout=0.01),
         lambda: weir.DevicePool(headroom=1 << 50),
     ],

@@ -79,6 +79,7 @@ from weir.sources import (
 from weir.spill import AcquiredMemory, SpillableBuffer, SpillManager
 from weir.statistics import Formatter, Statistics
 from weir.streams import registered_stream
+from weir.values import memory_total, parse_duration, parse_size, parse_switch
 
 if TYPE_CHECKING:
     from weir import cupy as cupy
@@ -160,8 +161,12 @@ __all__ = [
     "get_option",
     "is_pinned_memory_resources_supported",
     "library_version",
+    "memory_total",
     "opaque_memory_usage",
     "open_ipc_handle",
+    "parse_duration",
+    "parse_size",
+    "parse_switch",
     "periodic_spill_check_from_options",
     "registered_stream",
     "set_current_resource",

@@ -2,22 +2,38 @@
 
 import atexit
 import contextlib
-import traceback
+import sys
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import weir._abi as abi
 from weir import _native
 from weir._arguments import unsigned
-from weir.errors import remember_cause
+from weir.errors import causes
 
 atexit.register(_native.stop_callbacks)
 
 
-def _status_for(error: BaseException) -> int:
-    message = traceback.format_exception_only(error)[0].strip()
-    message = message.replace("\0", " ").encode(errors="backslashreplace").decode()
-    remember_cause(message, error)
+def _describe(error: BaseException) -> str:
+    """Not by `traceback`, which imports modules and so fails once the interpreter is exiting."""
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    message = f"{type(error).__qualname__}: {text}" if text else type(error).__qualname__
+    return message.replace("\0", " ").encode(errors="backslashreplace").decode()
+
+
+def _awaits_status(frame: FrameType) -> bool:
+    return frame.f_globals is vars(abi) and "_status" in frame.f_code.co_varnames
+
+
+def _status_for(error: BaseException, caller: FrameType | None) -> int:
+    message = _describe(error)
+    # Under any other caller, such as PyTorch's hooks, nothing would ever take the exception.
+    if caller is not None and _awaits_status(caller):
+        causes[caller] = message, error
     abi.set_last_error_message(message)
     return abi.ERROR_OUT_OF_MEMORY if isinstance(error, MemoryError) else abi.ERROR_CALLBACK
 
@@ -33,7 +49,7 @@ def user_data(function: Callable[..., int]) -> Iterator[int]:
         try:
             return abi.OK, unsigned(function(*arguments), 64, "the callback's result"), None
         except BaseException as error:
-            return _status_for(error), 0, error
+            return _status_for(error, sys._getframe().f_back), 0, error
 
     address = _native.hold(call)
     try:

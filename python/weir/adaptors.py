@@ -12,6 +12,7 @@ from weir._callbacks import require_callable, user_data
 from weir._native import Handle
 from weir._results import record
 from weir.resource import Resource, ref_of
+from weir.values import Size, Switch, bound, size, switch
 
 
 class Adaptor(Resource):
@@ -34,16 +35,17 @@ class LimitAdaptor(Adaptor):
     Each size counts rounded up to `granularity`.
     """
 
-    def __init__(self, upstream: Resource, limit: int, *, granularity: int = 256) -> None:
-        self._wrap(upstream, abi.limit_adaptor_create(ref_of(upstream), limit, granularity))
+    def __init__(self, upstream: Resource, limit: Size | None, *, granularity: Size = 256) -> None:
+        ref, most = ref_of(upstream), bound(limit, "limit", upstream._total)
+        self._wrap(upstream, abi.limit_adaptor_create(ref, most, size(granularity, "granularity")))
 
     @property
     def limit(self) -> int:
         return abi.limit_adaptor_get_limit(self._ref)
 
     @limit.setter
-    def limit(self, limit: int) -> None:
-        abi.limit_adaptor_set_limit(self._ref, limit)
+    def limit(self, limit: Size | None) -> None:
+        abi.limit_adaptor_set_limit(self._ref, bound(limit, "limit", self._total))
 
     @property
     def live_bytes(self) -> int:
@@ -69,18 +71,21 @@ class StatisticsAdaptor(Adaptor):
         self._wrap(upstream, abi.statistics_adaptor_create(ref_of(upstream)))
 
     def counters(self) -> AllocationCounters:
-        """Those of the innermost scope; with none open, since the adaptor was made."""
+        """Those of this thread's latest open scope, else of anyone's, else of the adaptor's life."""
         return record(AllocationCounters, abi.statistics_adaptor_get_counters(self._ref))
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[AllocationCounters]:
-        """Counts from zero, for all threads. The result is filled in when the block ends."""
+        """Counts every thread's calls from zero. The result is filled in when the block ends.
+
+        Scopes of several threads or tasks may overlap, and each has its own result.
+        """
         counters = AllocationCounters()
-        abi.statistics_adaptor_push_scope(self._ref)
+        scope = abi.statistics_adaptor_open_scope(self._ref)
         try:
             yield counters
         finally:
-            final = record(AllocationCounters, abi.statistics_adaptor_pop_scope(self._ref))
+            final = record(AllocationCounters, abi.statistics_adaptor_close_scope(self._ref, scope))
             vars(counters).update(vars(final))
 
 
@@ -110,7 +115,8 @@ def allocation_label(label: str) -> Iterator[None]:
 class TrackingAdaptor(Adaptor):
     """Remembers each outstanding block, and refuses a free that matches none."""
 
-    def __init__(self, upstream: Resource, *, capture_stacks: bool = False) -> None:
+    def __init__(self, upstream: Resource, *, capture_stacks: Switch = False) -> None:
+        capture_stacks = switch(capture_stacks, "capture_stacks")
         self._wrap(upstream, abi.tracking_adaptor_create(ref_of(upstream), capture_stacks))
 
     def outstanding(self) -> list[TrackedBlock]:
@@ -144,9 +150,10 @@ class LoggingAdaptor(Adaptor):
         upstream: Resource,
         path: str | os.PathLike[str] | None = None,
         *,
-        auto_flush: bool = False,
+        auto_flush: Switch = False,
     ) -> None:
         name = None if path is None else os.fsencode(path)
+        auto_flush = switch(auto_flush, "auto_flush")
         self._wrap(upstream, abi.logging_adaptor_create(ref_of(upstream), name, auto_flush))
 
     def flush(self) -> None:
@@ -170,8 +177,9 @@ class FailureCallbackAdaptor(Adaptor):
 class AlignmentAdaptor(Adaptor):
     """Raises the alignment of each request of at least `threshold` bytes."""
 
-    def __init__(self, upstream: Resource, alignment: int, *, threshold: int = 0) -> None:
-        self._wrap(upstream, abi.alignment_adaptor_create(ref_of(upstream), alignment, threshold))
+    def __init__(self, upstream: Resource, alignment: Size, *, threshold: Size = 0) -> None:
+        sizes = size(alignment, "alignment"), size(threshold, "threshold")
+        self._wrap(upstream, abi.alignment_adaptor_create(ref_of(upstream), *sizes))
 
 
 class PrefetchAdaptor(Adaptor):
@@ -203,10 +211,11 @@ class RoutingAdaptor(Adaptor):
     """
 
     def __init__(
-        self, small_blocks: Resource, large_blocks: Resource, max_small_bytes: int
+        self, small_blocks: Resource, large_blocks: Resource, max_small_bytes: Size
     ) -> None:
         refs = ref_of(small_blocks, "small_blocks"), ref_of(large_blocks, "large_blocks")
-        self._wrap(small_blocks, abi.routing_adaptor_create(*refs, max_small_bytes))
+        most = size(max_small_bytes, "max_small_bytes")
+        self._wrap(small_blocks, abi.routing_adaptor_create(*refs, most))
 
 
 class PropertyAdaptor(Adaptor):

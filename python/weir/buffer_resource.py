@@ -2,12 +2,12 @@
 
 import contextlib
 import ctypes
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import weir._abi as abi
+from weir import values
 from weir._arguments import Stream, device_ordinal, unsigned
 from weir._native import Handle
 from weir._results import record
@@ -21,15 +21,27 @@ from weir.resource import Resource, ref_of
 from weir.sources import DeviceResource
 from weir.spill import SpillManager, raising_spill_errors
 from weir.statistics import Statistics
+from weir.values import Duration, Size, Switch
 
 
 @dataclass
 class PinnedPoolProperties:
     """A BufferResource's pinned pool. By default it is unbounded, on the caller's NUMA node."""
 
-    initial_pool_size: int = 0
-    max_pool_size: int | None = None
+    initial_pool_size: Size = 0
+    max_pool_size: Size | None = None
     numa_id: int | None = None
+    idle_timeout: Duration | None = None
+
+    def _to_c(self) -> Handle:
+        total = values.host_total
+        return pool_properties(
+            total,
+            initial_size=values.size_or_none(self.initial_pool_size, "initial_pool_size", total),
+            max_size=values.size_or_none(self.max_pool_size or None, "max_pool_size", total) or None,
+            numa_node=self.numa_id,
+            idle_timeout=self.idle_timeout,
+        )
 
 
 def is_pinned_memory_resources_supported(device: int | None = None) -> bool:
@@ -123,8 +135,8 @@ class BufferResource:
         device_mr: Resource,
         pinned_pool_properties: PinnedPoolProperties | None = None,
         *,
-        memory_limits: Mapping[MemoryType, int] | None = None,
-        periodic_spill_check: float | None = 1e-3,
+        memory_limits: Mapping[MemoryType, Size | None] | None = None,
+        periodic_spill_check: Duration | None = 1e-3,
         num_streams: int = 16,
         stream_pool: SupportsStreams | None = None,
         statistics: Statistics | None = None,
@@ -137,17 +149,12 @@ class BufferResource:
         if pinned_pool_properties is not None:
             if not isinstance(pinned_pool_properties, PinnedPoolProperties):
                 raise TypeError("pinned_pool_properties must be a PinnedPoolProperties or None")
-            pinned = pool_properties(
-                initial_size=pinned_pool_properties.initial_pool_size,
-                max_size=pinned_pool_properties.max_pool_size or None,
-                numa_node=pinned_pool_properties.numa_id,
-            )
-        period = periodic_spill_check
+            pinned = pinned_pool_properties._to_c()
         self._handle = abi.buffer_resource_create(
             ref_of(device_mr, "device_mr"),
             pinned,
-            -1 if period is None else _nanoseconds(period, "periodic_spill_check"),
-            num_streams,
+            values.nanoseconds(periodic_spill_check, "periodic_spill_check"),
+            unsigned(num_streams, 64, "num_streams"),
             _handle_of(statistics),
         )
         self._keep_statistics(statistics)
@@ -199,7 +206,7 @@ class BufferResource:
 
     @property
     def spill_manager(self) -> SpillManager:
-        return SpillManager._of(self._handle)
+        return SpillManager._of(self._handle, self._device_total)
 
     @property
     def statistics(self) -> Statistics:
@@ -209,8 +216,14 @@ class BufferResource:
     def stream_pool(self) -> SupportsStreams:
         return StreamPool(self) if self._stream_pool is None else self._stream_pool
 
-    def set_memory_limit(self, mem_type: MemoryType, limit: int) -> None:
-        abi.buffer_resource_set_limit(self._handle, mem_type, limit)
+    def _device_total(self) -> int:
+        return values.device_total(self.device_mr.device)
+
+    def set_memory_limit(self, mem_type: MemoryType, limit: Size | None) -> None:
+        """None is no limit. An integer may be negative."""
+        total = self._device_total if mem_type == MemoryType.DEVICE else values.host_total
+        nbytes = values.signed_bound(limit, "the memory limit", total)
+        abi.buffer_resource_set_limit(self._handle, mem_type, nbytes)
 
     def memory_available(self, mem_type: MemoryType) -> int:
         """The limit less the live bytes. It may be negative."""
@@ -239,29 +252,32 @@ class BufferResource:
         mem_type: MemoryType,
         size: int,
         *,
-        allow_overbooking: bool,
-        timeout: float | None = None,
+        allow_overbooking: Switch,
+        timeout: Duration | None = None,
     ) -> tuple[MemoryReservation, int]:
         """Gives a reservation, and the bytes by which it would exceed the limit.
 
         If there are any and overbooking is not allowed, the reservation is empty. With a timeout,
         it first waits up to that many seconds for room, spilling meanwhile.
         """
-        size, allow = unsigned(size, 63, "size"), bool(allow_overbooking)
-        if timeout is None:
+        size = unsigned(size, 63, "size")
+        allow = values.switch(allow_overbooking, "allow_overbooking")
+        patience = values.nanoseconds(timeout, "timeout")
+        if patience < 0:
             made, over = abi.buffer_resource_reserve(self._handle, mem_type, size, allow)
         else:
             with raising_spill_errors():
                 made, over = abi.buffer_resource_reserve_waiting(
-                    self._handle, mem_type, size, _nanoseconds(timeout, "timeout"), allow
+                    self._handle, mem_type, size, patience, allow
                 )
         return MemoryReservation._adopt(made, self), over
 
     def reserve_device_memory_and_spill(
-        self, size: int, *, allow_overbooking: bool
+        self, size: int, *, allow_overbooking: Switch
     ) -> MemoryReservation:
         """Reserves device memory, and spills what that overbooks."""
-        size, allow = unsigned(size, 63, "size"), bool(allow_overbooking)
+        size = unsigned(size, 63, "size")
+        allow = values.switch(allow_overbooking, "allow_overbooking")
         with raising_spill_errors(), _as_reservation_error():
             return MemoryReservation._adopt(
                 abi.buffer_resource_reserve_and_spill(self._handle, size, allow), self
@@ -307,15 +323,9 @@ def _handle_of(statistics: Statistics | None) -> Handle | None:
     return None if statistics is None else statistics._handle
 
 
-def _nanoseconds(seconds: float, name: str) -> int:
-    if math.isnan(seconds) or seconds < 0:
-        raise InvalidArgumentError(f"{name} must be 0 or more seconds, not {seconds}")
-    return int(min(seconds * 1e9, 2**63 - 1))
-
-
 @contextlib.contextmanager
 def _as_reservation_error() -> Iterator[None]:
     try:
         yield
     except OutOfMemoryError as error:
-        raise ReservationError(*error.args) from None
+        raise ReservationError(*error.args) from error.__cause__

@@ -22,6 +22,13 @@ _ALIGNMENT = 512
 _default_pinned_pool = functools.cache(PinnedPool)
 
 
+def _out_of_memory(size: int, cause: OutOfMemoryError) -> Exception:
+    """Made apart from the frame that raises it, which it would otherwise hold in a cycle."""
+    error = cupy.cuda.memory.OutOfMemoryError(size, -1)
+    error.args = (f"Weir: {cause}",)
+    return error
+
+
 def _new_block(resource: abi.weir_resource_ref, size: int) -> Handle:
     """A buffer on CuPy's current stream. Like CuPy's pool, it collects garbage before failing."""
     stream = cupy.cuda.get_current_stream()
@@ -34,9 +41,7 @@ def _new_block(resource: abi.weir_resource_ref, size: int) -> Handle:
         try:
             block = abi.buffer_create(resource, stream.ptr, size, _ALIGNMENT)
         except OutOfMemoryError as cause:
-            error = cupy.cuda.memory.OutOfMemoryError(size, -1)
-            error.args = (f"Weir: {cause}",)
-            raise error from cause.__cause__
+            raise _out_of_memory(size, cause) from cause.__cause__
     block.keep["stream"] = stream
     return block
 

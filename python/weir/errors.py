@@ -1,6 +1,7 @@
 """Weir's exceptions: one for each status of the C ABI."""
 
-import threading
+import sys
+from types import FrameType
 
 
 class Error(Exception):
@@ -48,31 +49,44 @@ class CallbackError(Error, RuntimeError):
     """A callback failed. If it was Python's, its exception is this one's `__cause__`."""
 
 
-# Set by a callback that raised, for the Python call that it makes fail.
-_raised = threading.local()
+_BY_STATUS = {
+    "OUT_OF_MEMORY": OutOfMemoryError,
+    "INVALID_ARGUMENT": InvalidArgumentError,
+    "NO_DRIVER": NoDriverError,
+    "UNSUPPORTED": UnsupportedError,
+    "CUDA": CudaError,
+    "MISSING_PROPERTY": MissingPropertyError,
+    "INVALID_STATE": InvalidStateError,
+    "IO": FileError,
+    "CALLBACK": CallbackError,
+}
+
+# The library's messages name C's constants.
+_SPELLINGS = {
+    "use WEIR_UNLIMITED": "use None",
+    "a WEIR_MEMORY_ value": "a weir.MemoryType",
+}
+
+# What a callback raised, with its message, under the frame of the binding's call that ran it. An
+# exception holds all its callers' frames, so that call removes the entry however it ends.
+causes: dict[FrameType, tuple[str, BaseException]] = {}
 
 
-def remember_cause(message: str, cause: BaseException) -> None:
-    _raised.last = message, cause
+def forget_cause() -> None:
+    """Called by a function of the binding as it ends."""
+    causes.pop(sys._getframe(1), None)
 
 
-def error_for(status: int, message: str) -> BaseException:
-    import weir._abi as abi  # The binding raises these exceptions, so it is imported after them.
-
-    error = {
-        abi.ERROR_OUT_OF_MEMORY: OutOfMemoryError,
-        abi.ERROR_INVALID_ARGUMENT: InvalidArgumentError,
-        abi.ERROR_NO_DRIVER: NoDriverError,
-        abi.ERROR_UNSUPPORTED: UnsupportedError,
-        abi.ERROR_CUDA: CudaError,
-        abi.ERROR_MISSING_PROPERTY: MissingPropertyError,
-        abi.ERROR_INVALID_STATE: InvalidStateError,
-        abi.ERROR_IO: FileError,
-        abi.ERROR_CALLBACK: CallbackError,
-    }.get(status, Error)(message)
-    said, cause = vars(_raised).pop("last", ("", None))
-    if cause is not None and said in message:
+def error_for(status: str, message: str) -> BaseException:
+    """Called by a function of the binding, with its status's name after `WEIR_ERROR_`."""
+    said, cause = causes.pop(sys._getframe(1), ("", None))
+    # The library cuts a long message short.
+    if cause is not None and said[:200] in message:
         if not isinstance(cause, Exception):
             return cause  # KeyboardInterrupt and SystemExit keep their meaning.
+        error = _BY_STATUS.get(status, Error)(message)
         error.__cause__ = cause
-    return error
+        return error
+    for in_c, in_python in _SPELLINGS.items():
+        message = message.replace(in_c, in_python)
+    return _BY_STATUS.get(status, Error)(message)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import weir._abi as abi
 from weir._arguments import Stream, device_ordinal
+from weir._borrowed import BorrowedMemory
 from weir.buffer import Buffer, array_interface
 from weir.errors import InvalidArgumentError, InvalidStateError
 from weir.sources import DeviceResource
@@ -18,11 +19,8 @@ if TYPE_CHECKING:
 _FIRST_HANDLE_SIZE = 96
 
 
-class IpcMemory:
+class IpcMemory(BorrowedMemory):
     """Another process's device memory, valid until its `with` block ends."""
-
-    def __init__(self, ptr: int, size: int, stream: int) -> None:
-        self.ptr, self.size, self.stream = ptr, size, stream
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """A BufferResource's options, read without making one."""
 
 import ctypes
+import datetime
 import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -8,7 +9,13 @@ from typing import Any, TypeAlias
 import weir._abi as abi
 from weir._arguments import device_ordinal, text
 
-Options: TypeAlias = Mapping[str, str | int | float | bool | os.PathLike[str] | None]
+Options: TypeAlias = Mapping[str, str | int | float | bool | datetime.timedelta | os.PathLike[str] | None]
+
+
+def _spelling(value: object) -> str:
+    if isinstance(value, datetime.timedelta):
+        value = value.total_seconds()
+    return "" if value is None else str(value)
 
 
 def c_options(options: Options | None) -> tuple[Any, Any, int]:
@@ -16,7 +23,7 @@ def c_options(options: Options | None) -> tuple[Any, Any, int]:
     options = options or {}
     strings = ctypes.c_char_p * len(options)
     keys = strings(*(text(key, "an option's key") for key in options))
-    values = strings(*(text("" if v is None else str(v), k) for k, v in options.items()))
+    values = strings(*(text(_spelling(v), k) for k, v in options.items()))
     return keys, values, len(options)
 
 

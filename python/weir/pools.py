@@ -1,37 +1,47 @@
 """Pools. A size of None is no bound, except that `headroom` then has its default."""
 
-import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import weir._abi as abi
+from weir import values
 from weir._arguments import device_ordinal
 from weir._native import Handle
 from weir._results import bound, record
 from weir.errors import InvalidArgumentError
 from weir.resource import Resource, ref_of
+from weir.values import Duration, Size, Switch, Whole
 
 _BACKINGS = {"auto": abi.BACKING_AUTO, "mapped": abi.BACKING_MAPPED, "slabs": abi.BACKING_SLABS}
 
 
-def pool_properties(**settings: int | None) -> Handle:
+def _read(name: str, value: Any, whole: Whole) -> int | None:
+    match name:
+        case "initial_size" | "max_size" | "release_threshold":
+            return values.size_or_none(value, name, whole)
+        case "headroom":
+            return values.size(value, name, whole)
+        case "page_size":
+            return values.size_or_none(value, name)
+        case "idle_timeout":
+            time = values.nanoseconds(value, name)
+            return None if time == values.INT64_MAX else time
+        case "compact" | "eager_fences":
+            return values.switch(value, name)
+    return value
+
+
+def pool_properties(whole: Whole, **settings: object) -> Handle:
     """The C ABI's properties. A setting that is None keeps its default."""
     properties = abi.pool_properties_create()
-    for name, value in settings.items():
-        if value is not None:
+    for name, given in settings.items():
+        if given is not None and (value := _read(name, given, whole)) is not None:
             try:
                 getattr(abi, f"pool_properties_set_{name}")(properties, value)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{name}: {error}") from None
     return properties
-
-
-def _nanoseconds(seconds: float | None) -> int | None:
-    if seconds is None or seconds == math.inf:
-        return None
-    if not seconds >= 0:
-        raise ValueError(f"idle_timeout must be a number of seconds from 0 up, not {seconds}")
-    return round(seconds * 1e9)
 
 
 @dataclass(frozen=True)
@@ -79,9 +89,9 @@ class Pool(Resource):
         """The statistics, pages and blocks as JSON, which `weir report` reads."""
         return abi.pool_snapshot(self._ref)
 
-    def trim(self, keep_bytes: int = 0) -> int:
+    def trim(self, keep_bytes: Size = 0) -> int:
         """Gives idle memory back until at most `keep_bytes` are held, and says how many went."""
-        return abi.pool_trim(self._ref, keep_bytes)
+        return abi.pool_trim(self._ref, values.size(keep_bytes, "keep_bytes", self._total))
 
     @property
     def max_size(self) -> int | None:
@@ -89,8 +99,8 @@ class Pool(Resource):
         return self.statistics().max_size
 
     @max_size.setter
-    def max_size(self, size: int | None) -> None:
-        abi.pool_set_max_size(self._ref, abi.UNLIMITED if size is None else size)
+    def max_size(self, size: Size | None) -> None:
+        abi.pool_set_max_size(self._ref, values.bound(size, "max_size", self._total))
 
     @property
     def backing(self) -> Literal["mapped", "slabs"]:
@@ -119,19 +129,20 @@ class DevicePool(Pool):
         self,
         device: int | None = None,
         *,
-        initial_size: int = 0,
-        max_size: int | None = None,
-        release_threshold: int | None = None,
-        page_size: int | None = None,
+        initial_size: Size = 0,
+        max_size: Size | None = None,
+        release_threshold: Size | None = None,
+        page_size: Size | None = None,
         backing: Literal["auto", "mapped", "slabs"] = "auto",
-        compact: bool = False,
-        eager_fences: bool = False,
-        headroom: int | None = None,
-        idle_timeout: float | None = None,
+        compact: Switch = False,
+        eager_fences: Switch = False,
+        headroom: Size | None = None,
+        idle_timeout: Duration | None = None,
     ) -> None:
         if backing not in _BACKINGS:
             raise InvalidArgumentError(f"backing must be one of {[*_BACKINGS]}, not {backing!r}")
         properties = pool_properties(
+            partial(values.device_total, device),
             device=device,
             initial_size=initial_size,
             max_size=max_size,
@@ -141,7 +152,7 @@ class DevicePool(Pool):
             compact=compact,
             eager_fences=eager_fences,
             headroom=headroom,
-            idle_timeout=_nanoseconds(idle_timeout),
+            idle_timeout=idle_timeout,
         )
         self._own(abi.device_pool_create(properties))
 
@@ -152,18 +163,19 @@ class PinnedPool(Pool):
     def __init__(
         self,
         *,
-        initial_size: int = 0,
-        max_size: int | None = None,
-        release_threshold: int | None = None,
+        initial_size: Size = 0,
+        max_size: Size | None = None,
+        release_threshold: Size | None = None,
         numa_node: int | None = None,
-        idle_timeout: float | None = None,
+        idle_timeout: Duration | None = None,
     ) -> None:
         properties = pool_properties(
+            values.host_total,
             initial_size=initial_size,
             max_size=max_size,
             release_threshold=release_threshold,
             numa_node=numa_node,
-            idle_timeout=_nanoseconds(idle_timeout),
+            idle_timeout=idle_timeout,
         )
         self._own(abi.pinned_pool_create(properties))
 
@@ -175,22 +187,24 @@ class SlabPool(Pool):
         self,
         upstream: Resource,
         *,
-        initial_size: int = 0,
-        max_size: int | None = None,
-        release_threshold: int | None = None,
-        eager_fences: bool = False,
-        headroom: int | None = None,
-        idle_timeout: float | None = None,
+        initial_size: Size = 0,
+        max_size: Size | None = None,
+        release_threshold: Size | None = None,
+        eager_fences: Switch = False,
+        headroom: Size | None = None,
+        idle_timeout: Duration | None = None,
     ) -> None:
+        ref = ref_of(upstream, "upstream")
         properties = pool_properties(
+            upstream._total,
             initial_size=initial_size,
             max_size=max_size,
             release_threshold=release_threshold,
             eager_fences=eager_fences,
             headroom=headroom,
-            idle_timeout=_nanoseconds(idle_timeout),
+            idle_timeout=idle_timeout,
         )
-        self._own(abi.slab_pool_create(ref_of(upstream, "upstream"), properties))
+        self._own(abi.slab_pool_create(ref, properties))
 
 
 class DriverPool(Resource):
@@ -200,11 +214,12 @@ class DriverPool(Resource):
         self,
         device: int | None = None,
         *,
-        initial_size: int = 0,
-        max_size: int | None = None,
-        release_threshold: int | None = None,
+        initial_size: Size = 0,
+        max_size: Size | None = None,
+        release_threshold: Size | None = None,
     ) -> None:
         properties = pool_properties(
+            partial(values.device_total, device),
             device=device,
             initial_size=initial_size,
             max_size=max_size,

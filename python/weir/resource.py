@@ -8,6 +8,7 @@ import weir._abi as abi
 from weir._arguments import Stream, stream_handle, unsigned
 from weir._native import Handle
 from weir.errors import InvalidArgumentError
+from weir.values import device_total, host_total
 
 # So that a resource that comes back from Weir is the object that its user made.
 _known: "weakref.WeakValueDictionary[bytes, Resource]" = weakref.WeakValueDictionary()
@@ -106,6 +107,11 @@ class Resource:
             return None
         value = self.get_property(abi.PROPERTY_DEVICE, ctypes.sizeof(ctypes.c_int))
         return ctypes.c_int.from_buffer_copy(value).value
+
+    def _total(self) -> int:
+        """The bytes of which this resource's settings take a percentage."""
+        device = self.device
+        return host_total() if device is None and self.host_accessible else device_total(device)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Resource):

@@ -8,6 +8,7 @@ from weir import _native
 from weir._arguments import device_ordinal
 from weir._callbacks import require_callable, user_data
 from weir.resource import Resource
+from weir.values import Switch, switch
 
 
 class HostResource(Resource):
@@ -51,12 +52,14 @@ class CallbackResource(Resource):
         allocate: Callable[[int, int, int], int],
         deallocate: Callable[[int, int, int, int], object],
         *,
-        host_accessible: bool = False,
-        device_accessible: bool = True,
+        host_accessible: Switch = False,
+        device_accessible: Switch = True,
     ) -> None:
         require_callable(allocate, "allocate")
         require_callable(deallocate, "deallocate")
-        table = ctypes.c_void_p(_native.resource_table(host_accessible, device_accessible))
+        host = switch(host_accessible, "host_accessible")
+        device = switch(device_accessible, "device_accessible")
+        table = ctypes.c_void_p(_native.resource_table(host, device))
 
         def dispatch(operation: str, *arguments: int) -> int:
             if operation == "allocate":

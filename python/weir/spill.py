@@ -8,10 +8,12 @@ from typing import Literal
 import weir._abi as abi
 from weir import _native
 from weir._arguments import Stream, stream_handle, unsigned
+from weir._borrowed import BorrowedMemory
 from weir._callbacks import require_callable, user_data
 from weir._native import Handle
 from weir.buffer import Buffer, MemoryType, array_interface
 from weir.errors import InvalidStateError
+from weir.values import Size, Whole, signed_size, size
 
 Location = Literal["device", "pinned", "host", "disk"]
 _LOCATIONS: tuple[Location, ...] = ("device", "pinned", "host", "disk")
@@ -39,14 +41,15 @@ class SpillManager:
     """A BufferResource's spill functions. It keeps the BufferResource alive."""
 
     _br: Handle
+    _total: Whole
 
     def __init__(self) -> None:
         raise TypeError("a SpillManager comes from BufferResource.spill_manager")
 
     @classmethod
-    def _of(cls, br: Handle) -> "SpillManager":
+    def _of(cls, br: Handle, total: Whole) -> "SpillManager":
         manager = cls.__new__(cls)
-        manager._br = br
+        manager._br, manager._total = br, total
         return manager
 
     def add_spill_function(self, func: Callable[[int], int], priority: int = 0) -> int:
@@ -75,22 +78,21 @@ class SpillManager:
         """Waits for the function's running calls, unless it is called from a spill function."""
         abi.buffer_resource_remove_spill_function(self._br, function_id)
 
-    def spill(self, amount: int) -> int:
+    def spill(self, amount: Size) -> int:
         """Makes one pass until `amount` bytes are freed, and says how many were."""
+        nbytes = size(amount, "amount", self._total)
         with raising_spill_errors():
-            return abi.buffer_resource_spill(self._br, amount)
+            return abi.buffer_resource_spill(self._br, nbytes)
 
-    def spill_to_make_headroom(self, headroom: int = 0) -> int:
+    def spill_to_make_headroom(self, headroom: Size = 0) -> int:
         """Spills what is missing for `headroom` bytes of device memory to be reservable."""
+        nbytes = signed_size(headroom, "headroom", self._total)
         with raising_spill_errors():
-            return abi.buffer_resource_spill_to_make_headroom(self._br, headroom)
+            return abi.buffer_resource_spill_to_make_headroom(self._br, nbytes)
 
 
-class AcquiredMemory:
+class AcquiredMemory(BorrowedMemory):
     """A spillable buffer's device memory, valid until its `with` block ends."""
-
-    def __init__(self, ptr: int, size: int, stream: int) -> None:
-        self.ptr, self.size, self.stream = ptr, size, stream
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:

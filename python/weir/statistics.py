@@ -18,6 +18,7 @@ from weir.options import Options, get_option
 from weir.records import MemoryProfile
 from weir.records import MemoryRecord as MemoryRecord
 from weir.resource import Resource, ref_of
+from weir.values import Switch, switch
 
 
 class Formatter(enum.IntEnum):
@@ -33,8 +34,8 @@ class Formatter(enum.IntEnum):
 class Statistics:
     """Named figures that BufferResources add to. While disabled, they record nothing."""
 
-    def __init__(self, *, enable: bool) -> None:
-        self._handle = abi.statistics_create(bool(enable))
+    def __init__(self, *, enable: Switch) -> None:
+        self._handle = abi.statistics_create(switch(enable, "enable"))
 
     @classmethod
     def from_options(cls, options: Options | None = None) -> Self:

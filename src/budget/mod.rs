@@ -28,7 +28,6 @@ mod spillable;
 mod statistics;
 mod tier;
 mod transfer;
-mod units;
 mod uses;
 mod waiting;
 mod worker;
@@ -40,8 +39,8 @@ pub use block::{
 };
 pub use copy::copy;
 pub use memory_type::*;
-pub(crate) use options::option_value;
 pub use options::{DiskSettings, Settings};
+pub(crate) use options::{host_memory_per_device, option_value};
 pub use record::MemoryRecord;
 pub use report_entry::*;
 pub use reservation::Reservation;

@@ -1,17 +1,18 @@
 //! A BufferResource's settings, and reading them from options and the environment.
 
-use super::units::{self, Amount};
 use super::{MOST_STREAMS, Statistics};
 use crate::driver::{Attribute, Context, Device, file, host, topology};
 use crate::error::{Error, Result};
 use crate::resource::pool_properties::{PoolProperties, WEIR_UNLIMITED};
 use crate::size::{DEFAULT_ALIGNMENT, MAX_BYTES};
 use crate::store::FileStore;
+use crate::value::{self, Refusal, Size, nanoseconds};
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-const DEFAULTS: [(&str, &str); 10] = [
+const DEFAULTS: [(&str, &str); 11] = [
     ("spill_device_limit", "80%"),
     ("spill_host_limit", ""),
     ("spill_directory", ""),
@@ -21,6 +22,7 @@ const DEFAULTS: [(&str, &str); 10] = [
     ("pinned_memory", "false"),
     ("pinned_initial_pool_size", "0%"),
     ("pinned_max_pool_size", "80%"),
+    ("pinned_idle_timeout", "none"),
     ("statistics", "false"),
 ];
 
@@ -36,7 +38,7 @@ pub struct Settings {
 }
 
 /// With a disk tier and no limit of its own, the host keeps this share of its memory.
-const HOST_SHARE: Amount = Amount::Percent(80.0);
+const HOST_SHARE: Size = Size::Percent(80.0);
 
 pub struct DiskSettings {
     pub directory: PathBuf,
@@ -89,43 +91,47 @@ impl Options {
         Ok(Self(options))
     }
 
-    fn get<T>(
+    fn get<T, Cause: Display>(
         &self,
         key: &str,
-        expected: &str,
-        parse: impl FnOnce(&str) -> Option<T>,
+        read: impl FnOnce(&str) -> std::result::Result<T, Cause>,
     ) -> Result<T> {
         let (value, name) = &self.0[key];
-        parse(&value.trim().to_lowercase()).ok_or_else(|| {
-            Error::InvalidArgument(format!("the option {name} is {value:?}; it must be {expected}"))
+        read(value).map_err(|cause| {
+            Error::InvalidArgument(format!("the option {name} is {value:?}; {cause}"))
         })
     }
 
-    fn size(&self, key: &str, whole: usize) -> Result<usize> {
-        let expected =
-            "a size below 8 EiB such as 1500, 2GB or 1.5 GiB, or a percentage such as 80%";
-        self.get(key, expected, |text| {
-            units::amount(text).and_then(|amount| Amount::of(amount, whole))
+    /// Below 2^63, or `None` for the word `none`.
+    fn size(&self, key: &str, whole: usize) -> Result<Option<usize>> {
+        self.get(key, |text| match Size::parse(text)?.of(whole)? {
+            Some(bytes) if bytes > i64::MAX as usize => Err(Refusal::TooLarge),
+            size => Ok(size),
         })
+    }
+
+    /// For the pinned pool, where 0 is both no initial size and no maximum.
+    fn size_or_zero(&self, key: &str, whole: usize) -> Result<usize> {
+        Ok(self.size(key, whole)?.unwrap_or(0))
     }
 
     fn flag(&self, key: &str) -> Result<bool> {
-        self.get(key, "true, on, yes, false, off, no or an integer", units::boolean)
+        self.get(key, value::switch)
+    }
+
+    fn duration(&self, key: &str) -> Result<Option<Duration>> {
+        self.get(key, value::duration)
     }
 
     fn device_limit(&self, device: Device) -> Result<i64> {
         let limit = self.size("spill_device_limit", device.total_memory()?)?;
-        Ok((limit - limit % DEFAULT_ALIGNMENT) as i64)
-    }
-
-    fn spill_check(&self) -> Result<Option<Duration>> {
-        let expected = "a duration such as 1ms or 0.5 s, or a word such as off";
-        self.get("periodic_spill_check", expected, units::period)
+        Ok(limit.map_or(i64::MAX, |limit| (limit - limit % DEFAULT_ALIGNMENT) as i64))
     }
 
     fn stream_count(&self) -> Result<usize> {
-        self.get("num_streams", &format!("from 1 to {MOST_STREAMS}"), |text| {
-            text.parse().ok().filter(|count| (1..=MOST_STREAMS).contains(count))
+        self.get("num_streams", |text| {
+            let count = text.trim().parse().ok().filter(|n| (1..=MOST_STREAMS).contains(n));
+            count.ok_or_else(|| format!("it must be from 1 to {MOST_STREAMS}"))
         })
     }
 
@@ -136,8 +142,8 @@ impl Options {
 
     fn host_limit(&self, share: usize) -> Result<Option<i64>> {
         let limit = match self.text("spill_host_limit") {
-            Some(_) => Some(self.size("spill_host_limit", share)?),
-            None => self.text("spill_directory").and_then(|_| HOST_SHARE.of(share)),
+            Some(_) => self.size("spill_host_limit", share)?,
+            None => self.text("spill_directory").and_then(|_| HOST_SHARE.of(share).ok()?),
         };
         Ok(limit.map(|limit| limit as i64))
     }
@@ -150,16 +156,17 @@ impl Options {
         })?;
         // Some file systems report no size.
         let whole = if capacity == 0 { MAX_BYTES } else { capacity.min(MAX_BYTES) };
-        let limit = self.size("spill_disk_limit", whole)?;
+        let limit = self.size("spill_disk_limit", whole)?.unwrap_or(whole);
         Ok(directory.map(|directory| DiskSettings { directory, limit }))
     }
 
     fn pinned(&self, share: usize) -> Result<Option<PoolProperties>> {
-        let initial_size = self.size("pinned_initial_pool_size", share)?;
-        let max_size = match self.size("pinned_max_pool_size", share)? {
+        let initial_size = self.size_or_zero("pinned_initial_pool_size", share)?;
+        let max_size = match self.size_or_zero("pinned_max_pool_size", share)? {
             0 => WEIR_UNLIMITED,
             bytes => bytes,
         };
+        let idle_timeout = self.duration("pinned_idle_timeout")?;
         if !self.flag("pinned_memory")? {
             return Ok(None);
         }
@@ -169,14 +176,23 @@ impl Options {
                  pinned_max_pool_size ({max_size} bytes)"
             )));
         }
-        Ok(Some(PoolProperties { initial_size, max_size, ..PoolProperties::default() }))
+        Ok(Some(PoolProperties {
+            initial_size,
+            max_size,
+            idle_timeout,
+            ..PoolProperties::default()
+        }))
     }
 }
 
 /// The memory of the calling thread's NUMA node, divided among the devices nearest to it.
-fn host_memory_per_device() -> Result<usize> {
+pub fn host_memory_per_device() -> Result<usize> {
     let (node, mut devices) = (host::current_node(), 0);
-    for ordinal in 0..Device::count()? {
+    let count = match Device::count() {
+        Err(Error::NoDriver(_)) => 0,
+        count => count?,
+    };
+    for ordinal in 0..count {
         // A driver or a machine that knows no nodes has every device on this one.
         let nearest = Device::new(ordinal)?.attribute(Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID);
         devices += usize::from(nearest.ok().is_none_or(|nearest| nearest < 0 || nearest == node));
@@ -194,7 +210,7 @@ impl Settings {
             pinned: options.pinned(share)?,
             host_limit: options.host_limit(share)?,
             disk: options.disk()?,
-            spill_check: options.spill_check()?,
+            spill_check: options.duration("periodic_spill_check")?,
             stream_count: options.stream_count()?,
             statistics: Statistics::new(options.flag("statistics")?),
         })
@@ -204,14 +220,15 @@ impl Settings {
 /// One option as a number. `device` is an ordinal, which only the device's limit needs.
 pub fn option_value(given: &[(String, String)], key: &str, device: i32) -> Result<i64> {
     let options = Options::new(given)?;
-    let nanoseconds = |period: Duration| period.as_nanos().try_into().unwrap_or(i64::MAX);
     match known(key)? {
         "spill_device_limit" => options.device_limit(Device::new(device)?),
-        "periodic_spill_check" => Ok(options.spill_check()?.map_or(-1, nanoseconds)),
+        key @ ("periodic_spill_check" | "pinned_idle_timeout") => {
+            options.duration(key).map(nanoseconds)
+        }
         "num_streams" => Ok(options.stream_count()? as i64),
         key @ ("pinned_memory" | "statistics") => options.flag(key).map(i64::from),
         key @ ("pinned_initial_pool_size" | "pinned_max_pool_size") => {
-            Ok(options.size(key, host_memory_per_device()?)? as i64)
+            Ok(options.size_or_zero(key, host_memory_per_device()?)? as i64)
         }
         "spill_host_limit" => {
             Ok(options.host_limit(host_memory_per_device()?)?.unwrap_or(i64::MAX))

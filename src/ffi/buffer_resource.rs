@@ -61,7 +61,8 @@ pub unsafe extern "C" fn weir_buffer_resource_create(
 /// `WEIR_`. An empty value means the default. An unknown or repeated key, or a bad value, is
 /// `WEIR_ERROR_INVALID_ARGUMENT`, and the message names it. The keys and their defaults:
 /// `spill_device_limit` 80%, `periodic_spill_check` 1ms, `num_streams` 16, `pinned_memory` false,
-/// `pinned_initial_pool_size` 0%, `pinned_max_pool_size` 80%, `statistics` false.
+/// `pinned_initial_pool_size` 0%, `pinned_max_pool_size` 80%, `pinned_idle_timeout` none,
+/// `statistics` false. The `weir_parse_` calls give the spellings of values.
 ///
 /// `spill_host_limit` is the host's limit, against which a spill also counts pinned memory. By
 /// default there is none, or 80% with a `spill_directory`. Beyond it, spillable buffers go to an

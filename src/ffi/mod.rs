@@ -28,6 +28,7 @@ mod statistics;
 mod statistics_exchange;
 mod stream;
 mod text;
+mod value;
 
 pub use crate::budget::{
     BufferResource, LocationCode, MemoryRecord, MemoryTypeCode, Reservation, Spillable, Statistic,
@@ -67,3 +68,4 @@ pub use statistics::*;
 pub use statistics_exchange::*;
 pub use stream::*;
 pub use text::*;
+pub use value::*;

@@ -1,6 +1,8 @@
 //! The adaptors that watch requests: statistics, tracking and logging.
 
-use super::convert::{RawRef, create_resource, fill, fill_if_wanted, null_argument, place, string};
+use super::convert::{
+    RawRef, answer, create_resource, fill, fill_if_wanted, null_argument, place, string,
+};
 use super::text::answer_text;
 use crate::driver::Stream;
 use crate::error::{Status, call_user, guard};
@@ -22,7 +24,8 @@ pub unsafe extern "C" fn weir_statistics_adaptor_create(
     create_resource(out, || Ok(Statistics::new(upstream.get()?.promote()?)))
 }
 
-/// The counters of the innermost scope; with none open, since the adaptor was made.
+/// The counters of the innermost scope: the latest that this thread opened or, if it has none open,
+/// that any thread did. With none at all, those since the adaptor was made.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_statistics_adaptor_get_counters(
     adaptor: RawRef,
@@ -32,7 +35,7 @@ pub unsafe extern "C" fn weir_statistics_adaptor_get_counters(
 }
 
 /// Opens a scope whose counters start at zero, and gives those of the scope around it unless `out`
-/// is NULL. All threads share one stack of scopes.
+/// is NULL. A scope counts every thread's calls, and may overlap other threads' scopes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_statistics_adaptor_push_scope(
     adaptor: RawRef,
@@ -49,6 +52,26 @@ pub unsafe extern "C" fn weir_statistics_adaptor_pop_scope(
     out: *mut AllocationCounters,
 ) -> Status {
     fill_if_wanted(out, || adaptor.find::<Statistics>(STATISTICS)?.pop())
+}
+
+/// Opens a scope and gives its id, for tasks that overlap on one thread or move between threads.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_statistics_adaptor_open_scope(
+    adaptor: RawRef,
+    out: *mut u64,
+) -> Status {
+    answer(out, || Ok(adaptor.find::<Statistics>(STATISTICS)?.open().0))
+}
+
+/// Closes the scope with this id, on any thread and in any order, and gives its counters unless
+/// `out` is NULL. `WEIR_ERROR_INVALID_ARGUMENT` if it is not open.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_statistics_adaptor_close_scope(
+    adaptor: RawRef,
+    scope: u64,
+    out: *mut AllocationCounters,
+) -> Status {
+    fill_if_wanted(out, || adaptor.find::<Statistics>(STATISTICS)?.close(scope))
 }
 
 /// Makes an adaptor that remembers each outstanding block, with the call stack that allocated it if

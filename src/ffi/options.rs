@@ -20,8 +20,9 @@ pub(super) fn pairs(
 }
 
 /// Gives the value that `weir_buffer_resource_from_options` would use for `key`, with its errors:
-/// bytes, a count, 0 or 1, or nanoseconds with -1 for off. `spill_directory` is not a number, and
-/// is refused. Only sizes need a driver, and only `spill_device_limit` looks at `device`.
+/// bytes, a count, 0 or 1, or nanoseconds with -1 for off. No bound is `INT64_MAX` for a device or
+/// host limit, and 0 for the pinned pool. `spill_directory` is not a number, and is refused. Only
+/// `spill_device_limit` needs a driver and looks at `device`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_option_get(
     keys: *const *const c_char,

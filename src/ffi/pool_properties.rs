@@ -250,7 +250,5 @@ pub unsafe extern "C" fn weir_pool_properties_get_idle_timeout(
     properties: *const PoolProperties,
     out: *mut i64,
 ) -> Status {
-    answer(out, || {
-        Ok(or_default(properties).idle_timeout.map_or(-1, |time| time.as_nanos() as i64))
-    })
+    answer(out, || Ok(crate::value::nanoseconds(or_default(properties).idle_timeout)))
 }

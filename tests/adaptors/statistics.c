@@ -91,6 +91,62 @@ static void a_refused_push_or_pop_changes_no_scope(void) {
   weir_any_resource_release(adaptor);
 }
 
+static void* push_and_take_1000(void* adaptor) {
+  PUSH(adaptor);
+  give(adaptor, take(adaptor, 1000), 1000);
+  return NULL;
+}
+
+static void a_thread_pops_its_own_scope_before_anothers(void) {
+  mock upstream = {0};
+  weir_any_resource* adaptor = counting(mock_ref(&upstream));
+  PUSH(adaptor);
+  give(adaptor, take(adaptor, 5000), 5000);
+  pthread_t other;
+  CHECK(!pthread_create(&other, NULL, push_and_take_1000, adaptor) && !pthread_join(other, NULL));
+  CHECK_COUNTERS(NOW(adaptor), 0, 5000, 6000, 0, 1, 2);
+  CHECK_COUNTERS(POP(adaptor), 0, 5000, 6000, 0, 1, 2);
+  CHECK_COUNTERS(POP(adaptor), 0, 1000, 1000, 0, 1, 1);
+  CHECK_COUNTERS(NOW(adaptor), 0, 5000, 6000, 0, 1, 2);
+  weir_any_resource_release(adaptor);
+}
+
+static void scopes_close_in_any_order(void) {
+  enum { SCOPES = 6 };
+  struct {
+    uint64_t id;
+    int64_t peak, total;
+  } model[SCOPES] = {{0}};
+  int64_t highest = 0;
+  mock upstream = {0};
+  weir_any_resource* adaptor = counting(mock_ref(&upstream));
+  const weir_resource_ref ref = ref_of(adaptor);
+  srand(1);
+  for (int step = 0; step < 2000; ++step) {
+    const int which = rand() % SCOPES, bytes = 1 + rand() % 10000;
+    if (model[which].id) {
+      weir_allocation_counters closed = {.struct_size = sizeof closed};
+      CHECK_OK(weir_statistics_adaptor_close_scope(ref, model[which].id, &closed));
+      CHECK_EQUAL(closed.peak_live_bytes, model[which].peak);
+      CHECK_EQUAL(closed.total_bytes, model[which].total);
+      CHECK_EQUAL(weir_statistics_adaptor_close_scope(ref, model[which].id, NULL), WEIR_ERROR_INVALID_ARGUMENT);
+      model[which].id = 0;
+    } else {
+      CHECK_OK(weir_statistics_adaptor_open_scope(ref, &model[which].id));
+      model[which].peak = model[which].total = 0;
+    }
+    give(adaptor, take(adaptor, bytes), bytes);
+    if (bytes > highest) highest = bytes;
+    for (int i = 0; i < SCOPES; ++i) {
+      if (bytes > model[i].peak) model[i].peak = bytes;
+      model[i].total += bytes;
+    }
+  }
+  while (weir_statistics_adaptor_pop_scope(ref, NULL) == WEIR_OK) continue;
+  CHECK_EQUAL(NOW(adaptor).peak_live_bytes, highest);
+  weir_any_resource_release(adaptor);
+}
+
 static void* churn_in_a_scope(void* adaptor) {
   CHECK_OK(weir_statistics_adaptor_push_scope(ref_of(adaptor), NULL));
   churn(adaptor);
@@ -114,6 +170,8 @@ int main(void) {
   RUN(nested_scopes_start_at_zero_and_fold_into_their_parent());
   RUN(a_scope_that_frees_older_blocks_goes_negative());
   RUN(a_refused_push_or_pop_changes_no_scope());
+  RUN(a_thread_pops_its_own_scope_before_anothers());
+  RUN(scopes_close_in_any_order());
   RUN(no_call_is_lost_between_threads());
   return 0;
 }

@@ -49,6 +49,31 @@ static void case_and_spaces_do_not_matter(void) {
   CHECK_EQUAL(weir_buffer_resource_stream_count(br), 16);
 }
 
+static void fractions_are_shares_and_none_is_no_bound(void) {
+  size_t card = 0, host = 0;
+  CHECK_OK(weir_memory_get_total(DEVICE, -1, &card));
+  CHECK_OK(weir_memory_get_total(PINNED, -1, &host));
+  CHECK_OK(WITH("spill_device_limit", "0.5", "spill_host_limit", "1.0", "pinned_memory", "on",
+                "pinned_max_pool_size", "0.4%"));
+  CHECK_EQUAL(balance_of(br, DEVICE).limit, card / 2 / 256 * 256);
+  CHECK_EQUAL(balance_of(br, HOST).limit, host);
+  CHECK_EQUAL(statistics_of(ref_of(br, PINNED)).max_size, (host + 125) / 250);
+  CHECK_OK(WITH("spill_device_limit", "none", "spill_host_limit", "none", "pinned_memory", "on",
+                "pinned_max_pool_size", "none"));
+  CHECK(balance_of(br, DEVICE).limit == INT64_MAX && balance_of(br, HOST).limit == INT64_MAX);
+  CHECK_EQUAL(statistics_of(ref_of(br, PINNED)).max_size, WEIR_UNLIMITED);
+  CHECK_INVALID(WITH("spill_device_limit", "8EiB"));
+  CHECK_MESSAGE_HAS("too large");
+}
+
+static void the_pinned_pool_has_an_idle_timeout(void) {
+  void* block = NULL;
+  CHECK_OK(WITH("pinned_memory", "on", "pinned_idle_timeout", "10ms"));
+  CHECK_OK(weir_allocate_sync(ref_of(br, PINNED), MIB, 0, &block));
+  CHECK_OK(weir_deallocate_sync(ref_of(br, PINNED), block, MIB, 0));
+  CHECK_SOON(statistics_of(ref_of(br, PINNED)).held_bytes == 0);
+}
+
 static size_t count_call(void* calls, size_t bytes) {
   ADD(*(int*)calls, 1);
   return bytes;
@@ -105,6 +130,8 @@ int main(void) {
   device = REF(owner);
   RUN(the_defaults_are_those_of_rapidsmpf());
   RUN(case_and_spaces_do_not_matter());
+  RUN(fractions_are_shares_and_none_is_no_bound());
+  RUN(the_pinned_pool_has_an_idle_timeout());
   RUN(a_period_of_zero_checks_and_a_disabling_word_does_not());
   RUN(a_bad_key_or_value_is_named());
   RUN(the_environment_supplies_keys_that_are_not_given());

@@ -41,7 +41,11 @@ void statistics_nest() {
   counted.deallocate(counted.allocate(30), 30);
   CHECK_EQUAL(counted.pop_scope().peak_live_bytes, 30);
   CHECK_EQUAL(counted.counters().peak_live_bytes, 130);
+  const std::uint64_t first = counted.open_scope();
   counted.deallocate(outer, 100);
+  const std::uint64_t second = counted.open_scope();
+  CHECK_EQUAL(counted.close_scope(first).live_bytes, -100);
+  CHECK_EQUAL(counted.close_scope(second).live_bytes, 0);
 }
 
 void tracking_lists_what_is_outstanding() {

@@ -59,6 +59,25 @@ void an_idle_timeout_and_a_headroom_reach_the_pool() {
   idle_pages_go_back(modest);
 }
 
+void settings_are_read_from_text() {
+  const std::size_t card = weir::memory_total(weir::memory_type::device);
+  CHECK_EQUAL(weir::parse_size("0.5", card), card / 2);
+  CHECK(weir::parse_size("16Mi") == 16 * MIB && weir::parse_size("none") == weir::unlimited);
+  CHECK_THROWS(weir::invalid_argument, "\"2G\"; the unit is ambiguous", weir::parse_size("2G"));
+  CHECK(weir::parse_duration("1m30s") == 90s && !weir::parse_duration("off"));
+  CHECK(weir::parse_switch("On") && !weir::parse_switch("0"));
+  const auto pinned = weir::pinned_pool_properties_from_options(
+      {{"pinned_memory", "on"}, {"pinned_idle_timeout", "2s"}});
+  CHECK(pinned->idle_timeout == 2s);
+}
+
+void a_refusal_has_the_spelling_of_cpp() {
+  weir::pool_properties nothing;
+  nothing.max_size = 0;
+  CHECK_THROWS(weir::invalid_argument, "weir::unlimited", weir::device_pool(nothing));
+  CHECK_THROWS(weir::invalid_argument, "weir::unlimited", weir::device_pool().set_max_size(0));
+}
+
 }  // namespace
 
 int main() {
@@ -67,4 +86,6 @@ int main() {
   RUN(a_registration_moves_and_ends_with_its_object());
   RUN(peaks_start_again_from_the_present());
   RUN(an_idle_timeout_and_a_headroom_reach_the_pool());
+  RUN(settings_are_read_from_text());
+  RUN(a_refusal_has_the_spelling_of_cpp());
 }

@@ -26,7 +26,7 @@ OPTIONAL = re.compile(
     r""".*\ (user_data|destructor|object|ptr|out_overbooking|pinned|label)
        |weir_\w+_pool_create\ properties | weir_pool_properties_get_\w+\ properties
        |weir_buffer_resource_(create|from_options_sharing)\ statistics
-       |weir_(statistics_adaptor_\w+_scope|memory_scope_pop|pool_trim)\ out
+       |weir_(statistics_adaptor_(push|pop|close)_scope|memory_scope_pop|pool_trim)\ out
        |weir_memory_scope_pop\ statistics
        |weir_(buffer_create_copy|current_resource_set)\ resource | weir_resource_get_property\ value
        |weir_buffer_destroy_on\ buffer""",

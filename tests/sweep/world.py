@@ -67,6 +67,7 @@ SUBJECTS = {
 # What must have happened before a function can succeed.
 PREPARATIONS = {
     "weir_statistics_adaptor_pop_scope": "weir_statistics_adaptor_push_scope",
+    "weir_statistics_adaptor_close_scope": "weir_statistics_adaptor_open_scope",
     "weir_memory_scope_pop": "weir_memory_scope_push",
     "weir_statistics_get": "weir_statistics_add",
     "weir_statistics_get_scope": "weir_memory_scope_pop",
@@ -81,6 +82,7 @@ PREPARATIONS = {
 NUMBERS = {
     "bytes": BYTES,
     "count": 1,
+    "scope": 1,
     "stream_count": 1,
     "pattern_size": 4,
     "value_size": 4,
@@ -98,6 +100,7 @@ TEXTS = {
     "path": b"/dev/null",
     "keys": b"num_streams",
     "values": b"2",
+    "text": b"1",
     "key": b"spill_device_limit",
     "serialized": b'{"enabled": true, "values": {}, "entries": {}}',
     "names": b"weir.stream_ordered",

@@ -1,7 +1,9 @@
 //! Finds a log's header, and splits the lines after it into cells.
 
+use std::io::{Cursor, SeekFrom};
+
 use anyhow::{Result, bail};
-use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+use csv::{ByteRecord, Position, Reader, ReaderBuilder};
 
 use super::lines::Lines;
 
@@ -12,57 +14,40 @@ const MOST_LINES_ABOVE_HEADER: u64 = 100;
 
 /// One row's cells.
 pub struct Cells {
-    splitter: Reader,
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-    count: usize,
+    /// It is given one row at a time, since a log's delimiter, comments and line numbers are not CSV's.
+    reader: Reader<Cursor<Vec<u8>>>,
+    record: ByteRecord,
 }
 
 impl Cells {
     fn new(delimiter: u8) -> Self {
-        Self {
-            splitter: ReaderBuilder::new().delimiter(delimiter).build(),
-            bytes: Vec::new(),
-            ends: Vec::new(),
-            count: 0,
-        }
+        let mut reader =
+            ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(Cursor::default());
+        reader.set_byte_headers(ByteRecord::new());
+        Self { reader, record: ByteRecord::new() }
     }
 
-    fn split(&mut self, line: &[u8]) {
-        if self.ends.len() <= line.len() {
-            self.bytes.resize(line.len() + 1, 0);
-            self.ends.resize(line.len() + 1, 0);
-        }
-        self.splitter.reset();
-        let (state, _, written, mut count) =
-            self.splitter.read_record(line, &mut self.bytes, &mut self.ends);
-        if state == ReadRecordResult::InputEmpty {
-            // Empty input ends the last cell.
-            let (bytes, ends) = (&mut self.bytes[written..], &mut self.ends[count..]);
-            count += self.splitter.read_record(&[], bytes, ends).3;
-        }
-        self.count = count;
+    fn split(&mut self, row: &[u8]) -> csv::Result<()> {
+        row.clone_into(self.reader.get_mut().get_mut());
+        self.reader.seek_raw(SeekFrom::Start(0), Position::new())?;
+        self.reader.read_byte_record(&mut self.record).map(drop)
     }
 
     pub fn len(&self) -> usize {
-        self.count
+        self.record.len()
     }
 
     /// The cell without the space around it. Empty if the row is too short.
     pub fn get(&self, index: usize) -> &str {
-        if index >= self.count {
-            return "";
-        }
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        str::from_utf8(&self.bytes[start..self.ends[index]]).map_or("\u{fffd}", str::trim)
+        str::from_utf8(self.record.get(index).unwrap_or_default()).map_or("\u{fffd}", str::trim)
     }
 
     pub fn is_blank_from(&self, index: usize) -> bool {
-        (index..self.count).all(|index| self.get(index).is_empty())
+        (index..self.len()).all(|index| self.get(index).is_empty())
     }
 
     fn positions<'a>(&'a self, name: &'a str) -> impl Iterator<Item = usize> + 'a {
-        (0..self.count).filter(move |&index| self.get(index).eq_ignore_ascii_case(name))
+        (0..self.len()).filter(move |&index| self.get(index).eq_ignore_ascii_case(name))
     }
 }
 
@@ -108,7 +93,7 @@ impl Table {
             let line = lines.number;
             for &delimiter in DELIMITERS {
                 let mut cells = Cells::new(delimiter);
-                cells.split(&lines.text);
+                cells.split(&lines.text)?;
                 let times = |name: &str| cells.positions(name).count();
                 if let Some(columns) = Columns::named_by(&cells) {
                     if let Some(name) = REQUIRED.iter().find(|name| times(name) > 1) {
@@ -144,7 +129,7 @@ impl Table {
                     bail!("line {}: a quoted cell is never closed", self.line);
                 }
             }
-            self.cells.split(&self.lines.text);
+            self.cells.split(&self.lines.text)?;
             let header = self.cells.get(self.columns.action).eq_ignore_ascii_case("Action")
                 && Columns::named_by(&self.cells) == Some(self.columns);
             if !header && !self.cells.is_blank_from(0) {

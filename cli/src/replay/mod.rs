@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
 
 use crate::gpu::{Gpu, PoolOptions};
 use crate::input;
 use crate::log::Log;
+use crate::pool_arguments::PoolArguments;
 use crate::progress::Progress;
 pub use player::Player;
 pub use source::Recording;
@@ -25,12 +25,8 @@ use summary::Summary;
 pub struct Arguments {
     /// A log in RMM's CSV format, plain or compressed with xz; - reads standard input
     trace: PathBuf,
-    /// The most the pool may hold, in bytes or with a unit: 512MiB, 1.5GiB, 2GB
-    #[arg(long, value_name = "SIZE", value_parser = parse_limit)]
-    max_size: Option<u64>,
-    /// Move idle pages before growing the pool
-    #[arg(long)]
-    compact: bool,
+    #[command(flatten)]
+    pool: PoolArguments,
     /// Also find the smallest --max-size under which the log finishes
     #[arg(long)]
     least: bool,
@@ -40,19 +36,6 @@ pub struct Arguments {
     /// Print one JSON object in place of the summary
     #[arg(long)]
     json: bool,
-}
-
-fn parse_limit(text: &str) -> Result<u64, &'static str> {
-    let text = text.trim();
-    match text.parse() {
-        Ok(_) if text.to_ascii_uppercase().ends_with(['K', 'M', 'G', 'T', 'P', 'E']) => {
-            Err("the unit is ambiguous; write it as in GiB (2^30) or GB (10^9)")
-        }
-        Ok(ByteSize(0)) => Err("the limit must be more than zero"),
-        Ok(ByteSize(u64::MAX)) => Err("the limit is too large"),
-        Ok(ByteSize(bytes)) => Ok(bytes),
-        Err(_) => Err("expected bytes, or a number and a unit such as 512MiB, 1.5GiB or 2GB"),
-    }
 }
 
 fn open(path: &Path) -> Result<Log> {
@@ -65,7 +48,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let name = || input::name(&arguments.trace);
     let log = open(&arguments.trace).with_context(name)?;
     let gpu = Gpu::open()?;
-    let summary = replay(&gpu, log, arguments).with_context(name)?;
+    let options = arguments.pool.on(&gpu)?;
+    let summary = replay(&gpu, options, log, arguments).with_context(name)?;
     for note in summary.totals.notes() {
         eprintln!("weir: {note}");
     }
@@ -77,9 +61,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn replay(gpu: &Gpu, mut log: Log, arguments: &Arguments) -> Result<Summary> {
+fn replay(gpu: &Gpu, options: PoolOptions, mut log: Log, arguments: &Arguments) -> Result<Summary> {
     let mut progress = Progress::new();
-    let options = PoolOptions { max_size: arguments.max_size, compact: arguments.compact };
     let mut recording = (arguments.least || arguments.passes > 1)
         .then(|| Recording::of(&mut log, &mut progress))
         .transpose()?;

@@ -31,6 +31,8 @@ impl Summary {
             "device": self.device,
             "max_size_bytes": self.options.max_size,
             "compact": self.options.compact,
+            "headroom_bytes": self.options.headroom,
+            "idle_timeout_seconds": self.options.idle_timeout.map(|time| time.as_secs_f64()),
             "passes": self.passes,
             "events": self.totals.events(),
             "allocations": totals.allocations,

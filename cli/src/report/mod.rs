@@ -1,5 +1,6 @@
 //! `weir report`.
 
+mod bounds;
 mod figures;
 mod history;
 mod occupancy;
@@ -7,7 +8,7 @@ mod page;
 mod snapshot;
 
 use std::fs;
-use std::io::{Write, read_to_string, stdout};
+use std::io::{Write, stdout};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -49,7 +50,7 @@ fn render(path: &Path) -> Result<String> {
     let name = input::name(path.file_name().map_or(path, Path::new));
     let mut text = input::open(path)?;
     if input::is_json(&mut text)? {
-        return Ok(page::of_snapshot(&name, &Snapshot::parse(&read_to_string(text)?)?));
+        return Ok(page::of_snapshot(&name, &Snapshot::read(text)?));
     }
 
     let mut progress = Progress::new();

@@ -35,7 +35,7 @@ pub fn cells(snapshot: &Snapshot) -> (Vec<Cell>, u64) {
     let total: u64 = snapshot.pages.iter().map(|page| page.bytes).sum();
     let page = if snapshot.is_mapped() { snapshot.statistics.page_size } else { 0 };
     let unit = page.max(GRANULE).max(total.div_ceil(MOST_CELLS).next_power_of_two());
-    let merge = unit > page.max(GRANULE);
+    let merge = unit > page.max(GRANULE) || snapshot.pages.len() as u64 > MOST_CELLS;
 
     let mut cells: Vec<Cell> = Vec::new();
     for page in snapshot.pages.iter().map(|page| page.range()) {

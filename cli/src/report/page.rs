@@ -81,7 +81,7 @@ pub fn of_snapshot(name: &str, snapshot: &Snapshot) -> String {
     let statistics = &snapshot.statistics;
     let live: Vec<&Block> =
         snapshot.blocks.iter().filter(|block| block.state == State::Live).collect();
-    let label_of = |block: &Block| block.label.clone().unwrap_or_default();
+    let label_of = |block: &Block| block.label.as_deref().unwrap_or_default().to_owned();
     let stream_of = |block: &Block| match block.stream.as_deref().unwrap_or_default() {
         "0x0" | "0x1" => "default".to_owned(),
         "0x2" => "per-thread default".to_owned(),

@@ -1,6 +1,7 @@
 //! The `weir` command as a user runs it, on the simulated driver.
 
 mod doctor;
+mod limits;
 mod manual;
 mod replay;
 mod report;

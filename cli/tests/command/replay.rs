@@ -83,6 +83,29 @@ fn running_out_of_memory_names_the_line() {
 }
 
 #[test]
+fn values_are_read_as_the_librarys_options_are() {
+    let settings = |arguments: &[&str]| -> serde_json::Value {
+        let environment = [("WEIR_SIM_MEMORY", "1GiB"), ("WEIR_DEBUG", "off")];
+        let output = run_with(&environment, &[&["-", "--json"], arguments].concat(), HEADER);
+        assert_eq!(errors(&output), "");
+        serde_json::from_str(&success(output)).unwrap()
+    };
+    for size in ["256Mi", "268_435_456", "2.68435456e8", "25%", "0.25"] {
+        assert_eq!(settings(&["--max-size", size])["max_size_bytes"], 256 * MIB, "{size}");
+    }
+    let idle = settings(&["--max-size=none", "--headroom=12.5%", "--idle-timeout=250ms"]);
+    assert!(idle["max_size_bytes"].is_null());
+    assert!(idle["headroom_bytes"] == 128 * MIB && idle["idle_timeout_seconds"] == 0.25);
+    assert_eq!(run(&["-", "--headroom=none"], HEADER).status.code(), Some(2));
+}
+
+#[test]
+fn a_headroom_makes_the_pool_move_pages_before_it_grows() {
+    let modest = json(&["-", "--headroom", "100%"], &checkerboard());
+    assert_eq!(modest["peak_held_bytes"], 256 * MIB);
+}
+
+#[test]
 fn bad_input_names_the_file_the_line_or_the_option() {
     let message = failure(run(&["-"], &(checkerboard() + "1,t,free,0x2,many,0\n")));
     assert!(message.contains("line 27: Size \"many\""), "{message}");

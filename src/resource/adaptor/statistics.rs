@@ -1,4 +1,4 @@
-//! Counts bytes and blocks, in nested scopes.
+//! Counts bytes and blocks, in scopes that may nest or overlap.
 //!
 //! The counters run from the adaptor's creation, and a scope is their difference from its start,
 //! so allocating and freeing never look at the scopes. Each changes one word: what is live is the
@@ -6,6 +6,7 @@
 
 use super::forward::{Adaptor, Call};
 use crate::error::{Error, Result};
+use crate::order::this_thread;
 use crate::resource::{AnyResource, ResourceRef};
 use crate::size::Layout;
 use crate::sync::Mutex;
@@ -39,6 +40,10 @@ impl Amount {
     fn less(self, other: Self) -> Self {
         Self { bytes: self.bytes.wrapping_sub(other.bytes), blocks: self.blocks - other.blocks }
     }
+
+    fn max(self, other: Self) -> Self {
+        Self { bytes: self.bytes.max(other.bytes), blocks: self.blocks.max(other.blocks) }
+    }
 }
 
 /// An amount in one word, so that one atomic operation moves both halves.
@@ -65,7 +70,7 @@ impl Sum {
     }
 }
 
-/// The highest live amounts since the innermost scope began.
+/// The highest live amounts since the latest open scope began.
 #[derive(Default)]
 struct Peak {
     bytes: AtomicI64,
@@ -137,11 +142,40 @@ impl Counts {
     }
 }
 
+struct Scope {
+    id: u64,
+    thread: u64,
+    /// Its peak is that of the stretch between the start of the scope before it and its own.
+    start: Reading,
+}
+
+/// The open scopes, oldest first.
+#[derive(Default)]
+struct Scopes {
+    open: Vec<Scope>,
+    last_id: u64,
+}
+
+impl Scopes {
+    /// The calling thread's latest scope or, if it has none, anyone's.
+    fn innermost(&self) -> Option<usize> {
+        let thread = this_thread();
+        let own = self.open.iter().rposition(|scope| scope.thread == thread);
+        own.or(self.open.len().checked_sub(1))
+    }
+
+    /// The counters of one scope, or with `None` of the adaptor's whole life.
+    fn counters(&self, index: Option<usize>, mut now: Reading) -> AllocationCounters {
+        let later = &self.open[index.map_or(0, |index| index + 1)..];
+        now.peak = later.iter().fold(now.peak, |peak, scope| peak.max(scope.start.peak));
+        now.since(index.map(|index| &self.open[index].start))
+    }
+}
+
 pub struct Statistics {
     upstream: AnyResource,
     counts: Counts,
-    /// The reading at the start of each open scope, whose peak is the enclosing scope's.
-    scopes: Mutex<Vec<Reading>>,
+    scopes: Mutex<Scopes>,
 }
 
 impl Statistics {
@@ -152,29 +186,54 @@ impl Statistics {
     /// The counters of the innermost scope.
     pub fn counters(&self) -> AllocationCounters {
         let scopes = self.scopes.lock();
-        self.counts.read().since(scopes.last())
+        scopes.counters(scopes.innermost(), self.counts.read())
     }
 
     /// Opens a scope, and gives the counters of the one around it.
     pub fn push(&self) -> AllocationCounters {
+        self.open().1
+    }
+
+    /// As [`Self::push`], with the id that [`Self::close`] takes.
+    pub fn open(&self) -> (u64, AllocationCounters) {
         let mut scopes = self.scopes.lock();
         let mut start = self.counts.read();
         start.peak = self.counts.peak.replace(start.live);
         // Another thread may have allocated since the reading.
         self.counts.peak.raise(self.counts.read().live);
-        let enclosing = start.since(scopes.last());
-        scopes.push(start);
-        enclosing
+        let enclosing = scopes.counters(scopes.innermost(), start);
+        scopes.last_id += 1;
+        let id = scopes.last_id;
+        scopes.open.push(Scope { id, thread: this_thread(), start });
+        (id, enclosing)
     }
 
     /// Closes the innermost scope, and gives its counters.
     pub fn pop(&self) -> Result<AllocationCounters> {
         let mut scopes = self.scopes.lock();
         let none_open = || Error::InvalidState("the statistics adaptor has no scope to pop".into());
-        let start = scopes.pop().ok_or_else(none_open)?;
-        let closed = self.counts.read().since(Some(&start));
-        self.counts.peak.raise(start.peak);
-        Ok(closed)
+        let index = scopes.innermost().ok_or_else(none_open)?;
+        Ok(self.remove(&mut scopes, index))
+    }
+
+    /// Closes one scope, whichever others are open, and gives its counters.
+    pub fn close(&self, id: u64) -> Result<AllocationCounters> {
+        let mut scopes = self.scopes.lock();
+        let index = scopes.open.binary_search_by_key(&id, |scope| scope.id).map_err(|_| {
+            Error::InvalidArgument(format!("the statistics adaptor has no open scope {id}"))
+        })?;
+        Ok(self.remove(&mut scopes, index))
+    }
+
+    fn remove(&self, scopes: &mut Scopes, index: usize) -> AllocationCounters {
+        let closed = scopes.counters(Some(index), self.counts.read());
+        // The stretches on either side of its start become one.
+        let before = scopes.open.remove(index).start.peak;
+        match scopes.open.get_mut(index) {
+            Some(next) => next.start.peak = next.start.peak.max(before),
+            None => self.counts.peak.raise(before),
+        }
+        closed
     }
 }
 

@@ -25,6 +25,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use switches::Switches;
+pub use switches::requested_aids;
 use watched::Watched;
 
 pub fn device_pool(properties: &PoolProperties) -> Result<AnyResource> {

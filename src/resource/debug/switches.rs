@@ -1,6 +1,7 @@
 //! The variables `WEIR_DEBUG` and `WEIR_DEBUG_DIR`.
 
 use crate::error::{Error, Result};
+use crate::value;
 use std::env;
 use std::path::{self, PathBuf};
 
@@ -14,11 +15,19 @@ pub struct Switches {
     folder: PathBuf,
 }
 
+/// The words of `WEIR_DEBUG`. A switch that is off, such as `0`, has none.
+pub fn requested_aids() -> Vec<String> {
+    let text = env::var_os("WEIR_DEBUG").unwrap_or_default().to_string_lossy().replace(',', " ");
+    if value::switch(&text) == Ok(false) {
+        return Vec::new();
+    }
+    text.split_whitespace().map(str::to_owned).collect()
+}
+
 impl Switches {
     pub fn read() -> Result<Self> {
         let mut switches = Self::default();
-        let words = env::var_os("WEIR_DEBUG").unwrap_or_default();
-        for word in words.to_string_lossy().replace(',', " ").split_whitespace() {
+        for word in requested_aids() {
             *match word.to_lowercase().as_str() {
                 "leaks" => &mut switches.leaks,
                 "log" => &mut switches.log,
@@ -28,7 +37,7 @@ impl Switches {
                 _ => {
                     return Err(Error::InvalidArgument(format!(
                         "WEIR_DEBUG has {word:?}, which is not leaks, log, poison, sanitizer or \
-                         snapshot"
+                         snapshot; name the aids that you want, or give only 0 or off for none"
                     )));
                 }
             } = true;

@@ -24,3 +24,5 @@ pub mod size;
 #[path = "../../../src/store/mod.rs"]
 mod store;
 mod sync;
+#[path = "../../../src/value/mod.rs"]
+mod value;
