@@ -19,6 +19,8 @@ SIGNED = {"int": "c_int", "int32_t": "c_int32", "int64_t": "c_int64"}
 UNSIGNED = {"size_t": "c_size_t"} | {f"uint{n}_t": f"c_uint{n}" for n in (8, 32, 64)}
 SCALARS = SIGNED | UNSIGNED | {"bool": "c_bool", "double": "c_double", "char": "c_char"}
 ANNOTATIONS = {"bool": "bool", "double": "float", "void": "None"}
+# The names that a parameter must not hide.
+RESERVED = {*keyword.kwlist, "c", "causes", "signed", "text", "unsigned"}
 
 PREAMBLE = '''"""Generated from weir.h by generate_binding.py; do not edit."""
 
@@ -181,7 +183,7 @@ def function(header: Header, name: str) -> str:
         if parameter.name is None:
             continue
         kind = header.resolve(parameter.type)
-        label = parameter.name + "_" * keyword.iskeyword(parameter.name)
+        label = parameter.name + "_" * (parameter.name in RESERVED)
         types.append(header.ctypes_name(kind))
         if is_output(header, kind):
             annotation, holder, value = output(header, label, kind)

@@ -56,7 +56,7 @@ def test_every_size_has_one_reading(cuda, name, read, memory):
         ("2GiB", 2 * GIB),
         ("16Gi", 16 * GIB),
         (2.048e9, 2_048_000_000),
-        (np.float32(GIB), GIB),
+        (np.float64(GIB), GIB),
         ("1_024_000_000", 1_024_000_000),
         ("80%", 0.8 * total),
         ("2.4%", 0.024 * total),

@@ -31,7 +31,6 @@ class PinnedPoolProperties:
     initial_pool_size: Size = 0
     max_pool_size: Size | None = None
     numa_id: int | None = None
-    idle_timeout: Duration | None = None
 
     def _to_c(self) -> Handle:
         total = values.host_total
@@ -40,7 +39,6 @@ class PinnedPoolProperties:
             initial_size=values.size_or_none(self.initial_pool_size, "initial_pool_size", total),
             max_size=values.size_or_none(self.max_pool_size or None, "max_pool_size", total) or None,
             numa_node=self.numa_id,
-            idle_timeout=self.idle_timeout,
         )
 
 
