@@ -29,11 +29,13 @@ class statistics_adaptor : public detail::adaptor<Upstream> {
 
   /// Opens a scope and gives its id, for tasks that overlap on one thread or move between threads.
   [[nodiscard]] std::uint64_t open_scope() const {
-    return detail::result_of<std::uint64_t>(weir_statistics_adaptor_open_scope, this->native_handle());
+    return detail::result_of<std::uint64_t>(weir_statistics_adaptor_open_scope,
+                                            this->native_handle());
   }
 
   allocation_counters close_scope(std::uint64_t id) const {
-    return detail::struct_of<allocation_counters>(weir_statistics_adaptor_close_scope, this->native_handle(), id);
+    return detail::struct_of<allocation_counters>(weir_statistics_adaptor_close_scope,
+                                                  this->native_handle(), id);
   }
 
  private:

@@ -66,7 +66,9 @@ static PyObject* handle_reduce(PyObject* self, PyObject* unused) {
   return NULL;
 }
 
-static PyMethodDef methods[] = {{"forget", handle_forget, METH_NOARGS, NULL}, {"__reduce__", handle_reduce, METH_NOARGS, NULL}, {0}};
+static PyMethodDef methods[] = {{"forget", handle_forget, METH_NOARGS, NULL},
+                                {"__reduce__", handle_reduce, METH_NOARGS, NULL},
+                                {0}};
 static PyGetSetDef attributes[] = {
     {.name = "_as_parameter_", .get = handle_address}, {.name = "keep", .get = handle_keep}, {0}};
 static PyType_Slot slots[] = {{Py_tp_new, handle_new},

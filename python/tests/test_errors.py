@@ -66,7 +66,9 @@ def met_by_spill_functions():
         met_by_spill_functions,
     ],
 )
-def test_a_step_with_a_handled_failure_leaves_no_buffer(pool, no_automatic_gc, monkeypatch, failure):
+def test_a_step_with_a_handled_failure_leaves_no_buffer(
+    pool, no_automatic_gc, monkeypatch, failure
+):
     monkeypatch.setattr(sys, "unraisablehook", lambda report: None)
 
     def step():
@@ -135,7 +137,27 @@ def test_errors_keep_their_class_while_the_interpreter_exits(run_python):
         late.full = weir.LimitAdaptor(weir.HostResource(), 0)
     """
     result = run_python(code)
-    assert (result.stdout, result.stderr) == ("CallbackError(TypeError) OutOfMemoryError(NoneType) ", "")
+    assert (result.stdout, result.stderr) == (
+        "CallbackError(TypeError) OutOfMemoryError(NoneType) ",
+        "",
+    )
+
+
+def test_a_callback_that_comes_too_late_is_refused_with_the_cause(run_python):
+    code = """
+        import builtins, os, weir
+
+        class Late:
+            def __del__(self, write=os.write, expected=weir.InvalidStateError):
+                try:
+                    self.resource.allocate(1)
+                except expected as error:
+                    write(1, error.args[0].encode())
+
+        builtins.late = Late()
+        late.resource = weir.CallbackResource(max, max)
+    """
+    assert "interpreter is being torn down" in run_python(code).stdout
 
 
 def refuses_to_leave(thing):

@@ -68,7 +68,12 @@ def test_every_size_has_one_reading(cuda, name, read, memory):
         slack = 2 * MIB if name == "max_pool_size" else 256
         assert -1 <= expected - read(value) < slack, value
     assert read("none") in (None, UNLIMITED, INT64_MAX) or name == "pinned_max_pool_size"
-    for value, cause in [("2G", "ambiguous"), ("1,5GB", "comma"), (-0.5, "negative"), (True, "a size")]:
+    for value, cause in [
+        ("2G", "ambiguous"),
+        ("1,5GB", "comma"),
+        (-0.5, "negative"),
+        (True, "a size"),
+    ]:
         with pytest.raises(weir.InvalidArgumentError, match=f"{name.split()[0]}.*{cause}"):
             read(value)
 
@@ -129,7 +134,11 @@ def test_every_duration_has_one_reading(pool, value):
 
 def test_a_switch_as_text_is_not_true_for_being_text(cuda):
     assert weir.DevicePool(backing="slabs", compact="false").backing == "slabs"
-    assert [weir.Statistics(enable=word).enabled for word in ("0", "", "On")] == [False, False, True]
+    assert [weir.Statistics(enable=word).enabled for word in ("0", "", "On")] == [
+        False,
+        False,
+        True,
+    ]
     tracked = weir.TrackingAdaptor(weir.HostResource(), capture_stacks="off")
     kept = weir.Buffer(1, tracked)
     assert [(block.ptr, block.stack) for block in tracked.outstanding()] == [(kept.ptr, None)]

@@ -71,7 +71,7 @@ class StatisticsAdaptor(Adaptor):
         self._wrap(upstream, abi.statistics_adaptor_create(ref_of(upstream)))
 
     def counters(self) -> AllocationCounters:
-        """Those of this thread's latest open scope, else of anyone's, else of the adaptor's life."""
+        """Those of this thread's latest open scope, else anyone's, else the adaptor's own."""
         return record(AllocationCounters, abi.statistics_adaptor_get_counters(self._ref))
 
     @contextlib.contextmanager

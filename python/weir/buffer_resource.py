@@ -37,7 +37,8 @@ class PinnedPoolProperties:
         return pool_properties(
             total,
             initial_size=values.size_or_none(self.initial_pool_size, "initial_pool_size", total),
-            max_size=values.size_or_none(self.max_pool_size or None, "max_pool_size", total) or None,
+            max_size=values.size_or_none(self.max_pool_size or None, "max_pool_size", total)
+            or None,
             numa_node=self.numa_id,
         )
 

@@ -87,6 +87,8 @@ def error_for(status: str, message: str) -> BaseException:
         error = _BY_STATUS.get(status, Error)(message)
         error.__cause__ = cause
         return error
+    if status == "INVALID_STATE" and "failed with status" in message and sys.is_finalizing():
+        message += "; Python's callbacks are not called once the interpreter is being torn down"
     for in_c, in_python in _SPELLINGS.items():
         message = message.replace(in_c, in_python)
     return _BY_STATUS.get(status, Error)(message)

@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 import weir._abi as abi
 from weir._arguments import device_ordinal, text
 
-Options: TypeAlias = Mapping[str, str | int | float | bool | datetime.timedelta | os.PathLike[str] | None]
+Options: TypeAlias = Mapping[
+    str, str | int | float | bool | datetime.timedelta | os.PathLike[str] | None
+]
 
 
 def _spelling(value: object) -> str:

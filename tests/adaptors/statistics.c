@@ -129,7 +129,8 @@ static void scopes_close_in_any_order(void) {
       CHECK_OK(weir_statistics_adaptor_close_scope(ref, model[which].id, &closed));
       CHECK_EQUAL(closed.peak_live_bytes, model[which].peak);
       CHECK_EQUAL(closed.total_bytes, model[which].total);
-      CHECK_EQUAL(weir_statistics_adaptor_close_scope(ref, model[which].id, NULL), WEIR_ERROR_INVALID_ARGUMENT);
+      CHECK_EQUAL(weir_statistics_adaptor_close_scope(ref, model[which].id, NULL),
+                  WEIR_ERROR_INVALID_ARGUMENT);
       model[which].id = 0;
     } else {
       CHECK_OK(weir_statistics_adaptor_open_scope(ref, &model[which].id));
