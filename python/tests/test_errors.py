@@ -182,3 +182,10 @@ def test_no_object_with_an_address_can_be_serialized(pool):
             refuses_to_leave(borrowed)
             with pytest.raises(TypeError, match="after its with block"):
                 copy.copy(borrowed)
+
+
+def test_every_class_that_exports_an_address_says_how_it_is_copied():
+    public = (getattr(weir, name) for name in weir.__all__)
+    exporters = [kind for kind in public if hasattr(kind, "__cuda_array_interface__")]
+    assert weir.IpcMemory in exporters
+    assert [kind for kind in exporters if kind.__reduce__ is object.__reduce__] == []

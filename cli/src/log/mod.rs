@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::hash_map::Entry;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
@@ -19,6 +19,9 @@ use table::Table;
 
 /// Live bytes count each size rounded up to this, as the pool's statistics do.
 pub const ALIGNMENT: u64 = 256;
+/// Each takes host memory, and a small compressed file can name any number.
+const MOST_LIVE_BLOCKS: usize = 5_000_000;
+const MOST_STREAMS: u32 = 2_000_000;
 
 /// An allocation or a free, with addresses and stream handles replaced by small numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -146,7 +149,9 @@ impl Log {
                 None => return Ok(None),
             },
         };
-        Ok(Some(Event { line, bytes, slot, stream: self.number_of(row.stream) }))
+        let stream = self.number_of(row.stream);
+        ensure!(stream < MOST_STREAMS, "the log has more than {MOST_STREAMS} streams");
+        Ok(Some(Event { line, bytes, slot, stream }))
     }
 
     fn allocate(&mut self, row: &Row, line: u64) -> Result<u32> {
@@ -156,7 +161,8 @@ impl Log {
         else {
             bail!("{} bytes more would overflow a 64-bit address space", row.size);
         };
-        let unused_slot = u32::try_from(self.live.len()).context("too many live blocks")?;
+        ensure!(self.live.len() < MOST_LIVE_BLOCKS, "more than {MOST_LIVE_BLOCKS} blocks are live");
+        let unused_slot = self.live.len() as u32;
         let entry = match self.live.entry(row.pointer) {
             Entry::Vacant(entry) => entry,
             Entry::Occupied(entry) => bail!(

@@ -171,3 +171,23 @@ fn a_compressed_log_that_is_cut_short_is_an_error() {
     let message = format!("{:#}", read(&whole[..whole.len() / 2]).unwrap_err());
     assert!(message.contains("cannot read the file"), "{message}");
 }
+
+#[test]
+fn a_log_past_a_limit_is_refused_on_the_line_that_passes_it() {
+    let refusal = |nearly_fill: fn(&mut Log)| {
+        let text = crate::input::decode(Cursor::new(format!("{HEADER}{ROWS}"))).unwrap();
+        let mut log = Log::new(text).unwrap();
+        nearly_fill(&mut log);
+        log.next_event().unwrap();
+        format!("{:#}", log.next_event().unwrap_err())
+    };
+    assert_eq!(
+        refusal(|log| log.totals.streams = MOST_STREAMS - 1),
+        "line 3: the log has more than 2000000 streams"
+    );
+    let all_but_one = |log: &mut Log| {
+        let block = |address| (address, Block { slot: 0, size: 1, line: 1 });
+        log.live.extend((1..MOST_LIVE_BLOCKS as u64).map(block));
+    };
+    assert_eq!(refusal(all_but_one), "line 3: more than 5000000 blocks are live");
+}
