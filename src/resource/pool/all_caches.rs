@@ -36,6 +36,7 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// cbindgen:ignore
     pub const ALL: Self = Self { one_in: 1, turn: 0, own: 0 };
 
     /// So few that a look at them costs less than new pages for a request. Each turn has others.
