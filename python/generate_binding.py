@@ -19,6 +19,8 @@ SIGNED = {"int": "c_int", "int32_t": "c_int32", "int64_t": "c_int64"}
 UNSIGNED = {"size_t": "c_size_t"} | {f"uint{n}_t": f"c_uint{n}" for n in (8, 32, 64)}
 SCALARS = SIGNED | UNSIGNED | {"bool": "c_bool", "double": "c_double", "char": "c_char"}
 ANNOTATIONS = {"bool": "bool", "double": "float", "void": "None"}
+# The names that a parameter must not hide.
+RESERVED = {*keyword.kwlist, "c", "causes", "signed", "text", "unsigned"}
 
 PREAMBLE = '''"""Generated from weir.h by generate_binding.py; do not edit."""
 
@@ -29,13 +31,14 @@ from typing import Any
 from weir._arguments import signed, text, unsigned
 from weir._library import load
 from weir._native import Handle
-from weir.errors import error_for
+from weir.errors import causes, error_for, forget_cause
 
 SIZE_MAX = c.c_size_t(-1).value
 '''
 
 BINDER = """
 library = load(VERSION)
+_ERRORS = {n: name[6:] for name, n in list(globals().items()) if name.startswith("ERROR_")}
 
 
 def _bind(name: str, result: Any, *parameters: Any) -> Any:
@@ -180,7 +183,7 @@ def function(header: Header, name: str) -> str:
         if parameter.name is None:
             continue
         kind = header.resolve(parameter.type)
-        label = parameter.name + "_" * keyword.iskeyword(parameter.name)
+        label = parameter.name + "_" * (parameter.name in RESERVED)
         types.append(header.ctypes_name(kind))
         if is_output(header, kind):
             annotation, holder, value = output(header, label, kind)
@@ -194,15 +197,22 @@ def function(header: Header, name: str) -> str:
 
     call = f"_{name}({', '.join(arguments)})"
     if returned.base == "weir_status":
-        body += [f"if _status := {call}:", "    raise error_for(_status, last_error_message())"]
+        body += [
+            "try:",
+            f"    if _status := {call}:",
+            "        raise error_for(_ERRORS.get(_status, ''), last_error_message())",
+        ]
     elif returned == CType("void"):
         body.append(call)
     else:
         body.append(f"_result = {call}")
         results.insert(0, result(header, "_result", returned))
     annotation = ", ".join(annotation for annotation, _ in results) or "None"
-    if results:
-        body.append("return " + ", ".join(value for _, value in results))
+    ending = ["return " + ", ".join(value for _, value in results)] if results else []
+    if returned.base == "weir_status":
+        ending = [f"    {line}" for line in ending]
+        ending += ["finally:", "    if causes:", "        forget_cause()"]
+    body += ending
     if len(results) > 1:
         annotation = f"tuple[{annotation}]"
     return "\n    ".join(
