@@ -18,3 +18,4 @@
 #include <weir/scratch_pool.hpp>
 #include <weir/shared_memory.hpp>
 #include <weir/sync_from_async.hpp>
+#include <weir/values.hpp>

@@ -40,7 +40,7 @@ def test_a_paused_pool_refuses_what_needs_its_memory(pool):
 def test_pinned_memory_stays_only_if_kept(simulator, pool):
     buffer = weir.Buffer(4 * MIB, pool)
     others = simulator.counter("pinned_bytes")
-    for keep, stays in [(True, buffer.size), (False, 0)]:
+    for keep, stays in [(True, buffer.size), ("off", 0)]:
         pool.pause(keep=keep)
         pool.resume()
         assert simulator.counter("pinned_bytes") - others == stays
