@@ -14,6 +14,9 @@ enum { MOST_EVENTS = 128 * 16 };
 /* One visitor in so many frees often enough to leave some of it unfenced. */
 enum { BUSY_ONE_IN = 100, BUSY_FREES = 100 };
 
+/* malloc counts the untouched bytes that align a heap's two tables to huge pages. */
+#define PADDING (4 * MIB)
+
 static weir_resource_ref pool;
 
 /* The simulator's share is included. */
@@ -84,7 +87,7 @@ static void host_memory_for_each_block_stays_flat(void) {
     if ((i + 1) % (BLOCKS / 10) == 0) {
       const size_t each = (host_bytes() - before) / (i + 1);
       printf("%zu live blocks: %zu bytes each\n", i + 1, each);
-      CHECK(each > 0 && each <= 128);
+      CHECK(each > 0 && each <= 112 + PADDING / (i + 1));
     }
   }
   for (size_t i = 0; i < BLOCKS; ++i) {
