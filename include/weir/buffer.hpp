@@ -136,6 +136,7 @@ class buffer {
   std::vector<T> to_vector() const {
     std::vector<T> contents(size());
     if (empty()) return contents;
+    synchronize();  // It refuses a capture, whose graph would keep writing to the vector.
     read(contents.data(), contents.size());
     wait();
     return contents;
@@ -143,6 +144,15 @@ class buffer {
 
   /// Blocks until the latest write, and every read and copy out of the buffer, have finished.
   void wait() const { check(weir_buffer_wait(c_.get())); }
+
+  /// Blocks until all the work on the buffer's stream has finished.
+  void synchronize() const { check(weir_buffer_synchronize(c_.get())); }
+
+  /// Makes a consumer's stream follow the buffer's, on which the buffer stays.
+  template <bool O = ordered, if_ordered<O> = 0>
+  void order_before(stream_ref stream) const {
+    check(weir_buffer_order_before(c_.get(), stream.get()));
+  }
 
   template <bool O = ordered, if_ordered<O> = 0>
   stream_ref stream() const noexcept {

@@ -15,6 +15,9 @@ class host_resource : public any_resource<host_accessible> {
 class pinned_resource : public any_resource<host_accessible, device_accessible> {
  public:
   pinned_resource() : basic_any_resource(detail::create(weir_pinned_resource_create)) {}
+  /// Pins through this device's context, so that no other device gets one.
+  explicit pinned_resource(int device)
+      : basic_any_resource(detail::create(weir_pinned_resource_create_for_device, device)) {}
 };
 
 /// Device memory, as from cudaMalloc. Those of one device are equal.

@@ -872,6 +872,19 @@ struct weir_resource_ref weir_buffer_memory_resource(const struct weir_buffer *b
 weir_status weir_buffer_set_stream(struct weir_buffer *buffer, weir_stream stream);
 
 /**
+ * Makes `stream` follow all that the buffer's stream has queued, for a consumer on it. The buffer
+ * stays on its own stream, and `stream` is not kept. Captures are treated as in
+ * `weir_buffer_set_stream`, and if `stream` is capturing, the memory outlasts that graph.
+ */
+weir_status weir_buffer_order_before(const struct weir_buffer *buffer, weir_stream stream);
+
+/**
+ * Blocks until all the work on the buffer's stream has finished, whoever queued it. A stream in a
+ * capture is `WEIR_ERROR_INVALID_STATE`.
+ */
+weir_status weir_buffer_synchronize(const struct weir_buffer *buffer);
+
+/**
  * Sets the size, and the stream as `weir_buffer_set_stream` does. Beyond the capacity it
  * allocates exactly `bytes` and copies the contents, blocking where `weir_buffer_copy` does. New
  * bytes are uninitialised.
@@ -1379,8 +1392,9 @@ weir_status weir_device_pool_create(const struct weir_pool_properties *propertie
                                     struct weir_any_resource **out);
 
 /**
- * Makes a pool of pinned host memory on one NUMA node, which every device can reach. It hands out
- * only memory that no queued work uses, so the CPU may touch a block at once.
+ * Makes a pool of pinned host memory, which every device can reach. It hands out only memory that
+ * no queued work uses, so the CPU may touch a block at once. A fork does not copy it: the child's
+ * writes are its own, and where it has not written it sees the parent's later writes.
  */
 weir_status weir_pinned_pool_create(const struct weir_pool_properties *properties,
                                     struct weir_any_resource **out);
@@ -1507,7 +1521,8 @@ weir_status weir_pool_properties_get_page_size(const struct weir_pool_properties
                                                size_t *out);
 
 /**
- * Default: -1, the current device of the thread that makes the pool.
+ * Default: -1, the current device of the thread that makes the pool. A pinned pool uses the device
+ * only for a context to pin in, and on a thread with none takes any device that has one.
  */
 weir_status weir_pool_properties_set_device(struct weir_pool_properties *properties, int device);
 
@@ -1515,9 +1530,11 @@ weir_status weir_pool_properties_get_device(const struct weir_pool_properties *p
                                             int *out);
 
 /**
- * For a pinned pool. Default: -1, the node of the thread that makes the pool.
+ * For a pinned pool, whose memory is then on this node or is refused. Default: -1, which prefers the
+ * node of the thread that makes the pool.
  */
-weir_status weir_pool_properties_set_numa_node(struct weir_pool_properties *properties, int node);
+weir_status weir_pool_properties_set_numa_node(struct weir_pool_properties *properties,
+                                               int node);
 
 weir_status weir_pool_properties_get_numa_node(const struct weir_pool_properties *properties,
                                                int *out);
@@ -1748,8 +1765,14 @@ weir_status weir_host_resource_create(struct weir_any_resource **out);
 
 /**
  * Page-locked host memory that every device can reach, as from `cudaHostAlloc`. All are equal.
+ * It is pinned through the current device or, without one, through any that has a context.
  */
 weir_status weir_pinned_resource_create(struct weir_any_resource **out);
+
+/**
+ * The same, pinned through the context of `device`, so that no other device gets one.
+ */
+weir_status weir_pinned_resource_create_for_device(int device, struct weir_any_resource **out);
 
 /**
  * Device memory, as from `cudaMalloc`. Those of one device are equal.
@@ -2112,6 +2135,11 @@ static inline weir_status weir_buffer_set_stream_ptds(struct weir_buffer *buffer
   return weir_buffer_set_stream(buffer, weir_per_thread(stream));
 }
 #define weir_buffer_set_stream weir_buffer_set_stream_ptds
+
+static inline weir_status weir_buffer_order_before_ptds(const struct weir_buffer *buffer, weir_stream stream) {
+  return weir_buffer_order_before(buffer, weir_per_thread(stream));
+}
+#define weir_buffer_order_before weir_buffer_order_before_ptds
 
 static inline weir_status weir_buffer_resize_ptds(struct weir_buffer *buffer, weir_stream stream, size_t bytes) {
   return weir_buffer_resize(buffer, weir_per_thread(stream), bytes);

@@ -3,6 +3,8 @@
 import operator
 from typing import Protocol, SupportsIndex, TypeAlias
 
+from weir._old_streams import old_stream_handle
+
 
 class SupportsCudaStream(Protocol):
     """A stream object of PyTorch, CuPy, Numba, RMM or cuda.core."""
@@ -63,6 +65,8 @@ def stream_handle(stream: Stream) -> int:
         return int(handle)
     if isinstance(stream, SupportsIndex) and not isinstance(stream, bool):
         return operator.index(stream)
+    if (handle := old_stream_handle(stream)) is not None:
+        return handle
     raise TypeError(
         f"a stream is an integer handle or has __cuda_stream__; {type(stream).__name__} is neither"
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import multiprocessing
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -147,6 +148,8 @@ class LoggingAdaptor(Adaptor):
         auto_flush: bool = False,
     ) -> None:
         name = None if path is None else os.fsencode(path)
+        # A pool ends its workers by a signal, after which nothing could be flushed.
+        auto_flush = auto_flush or multiprocessing.parent_process() is not None
         self._wrap(upstream, abi.logging_adaptor_create(ref_of(upstream), name, auto_flush))
 
     def flush(self) -> None:

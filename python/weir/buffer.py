@@ -145,6 +145,11 @@ class Buffer(_native.Exporter):
             abi.buffer_set_stream(self._handle, stream_handle(stream))
             self._handle.keep["stream"] = stream
 
+    def order_before(self, stream: Stream) -> None:
+        """Makes `stream` follow all that the buffer's stream has queued. It is not kept."""
+        with self._lock:
+            abi.buffer_order_before(self._handle, stream_handle(stream))
+
     def record_stream(self, stream: Stream) -> None:
         """Declares that `stream` also uses the memory, so that the free follows its work too."""
         with self._lock:
@@ -184,6 +189,7 @@ class Buffer(_native.Exporter):
         view = memoryview(data)
         view = view if view.c_contiguous else memoryview(view.tobytes())
         with self._lock:
+            self._refuse_capture(view.nbytes)
             abi.buffer_write(self._handle, offset, _native.address_of(view), view.nbytes)
             abi.buffer_wait(self._handle)
 
@@ -191,6 +197,7 @@ class Buffer(_native.Exporter):
         """The contents after the work queued on the buffer's stream so far."""
         with self._lock:
             data = bytearray(self.size)
+            self._refuse_capture(len(data))
             abi.buffer_read(self._handle, 0, _native.address_of(data), len(data))
             abi.buffer_wait(self._handle)
         return bytes(data)
@@ -222,8 +229,7 @@ class Buffer(_native.Exporter):
     def synchronize(self) -> None:
         """Waits for the work queued on the buffer's stream so far."""
         with self._lock:
-            abi.buffer_record_write(self._handle)
-            abi.buffer_wait(self._handle)
+            abi.buffer_synchronize(self._handle)
 
     def host_view(self) -> memoryview:
         """`memoryview(self)`: waits for the stream. TypeError for device memory."""
@@ -251,6 +257,11 @@ class Buffer(_native.Exporter):
 
     def __reduce__(self) -> Any:
         raise TypeError("a weir.Buffer cannot be pickled or copied; use to_bytes() or copy()")
+
+    def _refuse_capture(self, nbytes: int) -> None:
+        """Comes before a copy of Python's memory, which a graph would repeat once that has gone."""
+        if nbytes:
+            self.synchronize()
 
     def _new_keeper(self) -> _Keeper:
         keeper = _Keeper(self._handle)
@@ -299,6 +310,7 @@ class Buffer(_native.Exporter):
         copy: bool | None = None,
     ) -> Any:
         with self._lock:
+            versioned = max_version is not None and max_version[0] >= 1
             devices = self._dlpack_devices()
             device = devices[0] if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
             if device in devices:
@@ -310,14 +322,8 @@ class Buffer(_native.Exporter):
             if device[0] in (_CPU, _CUDA_HOST):
                 source.synchronize()
             elif stream != _NO_ORDERING:
-                source._precede(_LEGACY_STREAM if stream is None else stream_handle(stream))
-            versioned = max_version is not None and max_version[0] >= 1
+                source.order_before(_LEGACY_STREAM if stream is None else stream)
             keeper, copied = source._new_keeper(), source is not self
             return _native.dlpack_capsule(
                 keeper, source.ptr, source.size, device, versioned, copied
             )
-
-    def _precede(self, stream: int) -> None:
-        own = self.stream
-        abi.buffer_set_stream(self._handle, stream)
-        abi.buffer_set_stream(self._handle, own)

@@ -9,6 +9,7 @@ import cupy
 import weir._abi as abi
 from weir._arguments import Stream, stream_handle
 from weir._native import Handle
+from weir._versions import require_supported
 from weir.current import set_current_resource
 from weir.errors import InvalidArgumentError, MissingPropertyError, OutOfMemoryError
 from weir.pools import PinnedPool
@@ -72,6 +73,7 @@ def install(resource: Resource | None = None, *, pinned: Resource | None = None)
     A given resource is made current. A device with none set gets a `DevicePool` at its first
     allocation, and `pinned` defaults to a `PinnedPool`. Existing arrays stay with CuPy's own pool.
     """
+    require_supported("CuPy", cupy)
     if pinned is not None:
         ref_of(pinned, "pinned")
         if not (pinned.host_accessible and pinned.device_accessible):

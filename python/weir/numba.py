@@ -5,11 +5,13 @@ import gc
 import weakref
 from typing import Any
 
+import numba
 from numba import cuda
 from numba.cuda.cudadrv import driver
 
 from weir._arguments import Stream
 from weir._blocks import Blocks
+from weir._versions import require_supported
 from weir.current import set_current_resource
 from weir.errors import InvalidStateError, OutOfMemoryError, UnsupportedError
 from weir.resource import Resource
@@ -85,6 +87,7 @@ def install(resource: Resource | None = None) -> None:
     A given resource is made current. A device with none set gets a `DevicePool` at its first
     allocation.
     """
+    require_supported("Numba", numba)
     if driver._memory_manager not in (None, _MemoryManager):
         raise InvalidStateError(
             "Numba has already chosen another memory manager. "

@@ -147,11 +147,16 @@ class DevicePool(Pool):
 
 
 class PinnedPool(Pool):
-    """A pool of pinned host memory on one NUMA node, by default the calling thread's."""
+    """A pool of pinned host memory on `numa_node`, or else near the calling thread.
+
+    Every GPU can use it. It is pinned through the context of `device`: by default the current one,
+    or any that has been started.
+    """
 
     def __init__(
         self,
         *,
+        device: int | None = None,
         initial_size: int = 0,
         max_size: int | None = None,
         release_threshold: int | None = None,
@@ -163,6 +168,7 @@ class PinnedPool(Pool):
             max_size=max_size,
             release_threshold=release_threshold,
             numa_node=numa_node,
+            device=device,
             idle_timeout=_nanoseconds(idle_timeout),
         )
         self._own(abi.pinned_pool_create(properties))

@@ -8,6 +8,7 @@ from cuda.bindings import runtime
 
 from weir._arguments import Stream
 from weir._blocks import Blocks
+from weir._versions import require_supported
 from weir.current import set_current_resource
 from weir.errors import NoDriverError
 from weir.resource import Resource
@@ -31,6 +32,7 @@ def install(resource: Resource | None = None) -> None:
     A given resource is made current. A device with none set gets a `DevicePool` at its first
     allocation. Existing buffers stay with the resource that served them.
     """
+    require_supported("RMM", rmm)
     status, count = runtime.cudaGetDeviceCount()
     if status != runtime.cudaError_t.cudaSuccess:
         raise NoDriverError(f"RMM finds no GPU: {status.name}")

@@ -18,10 +18,13 @@ class HostResource(Resource):
 
 
 class PinnedResource(Resource):
-    """Page-locked host memory, as from `cudaHostAlloc`."""
+    """Page-locked host memory, as from `cudaHostAlloc`. `device` is as for `PinnedPool`."""
 
-    def __init__(self) -> None:
-        self._own(abi.pinned_resource_create())
+    def __init__(self, *, device: int | None = None) -> None:
+        if device is None:
+            self._own(abi.pinned_resource_create())
+        else:
+            self._own(abi.pinned_resource_create_for_device(device))
 
 
 class DeviceResource(Resource):

@@ -5,6 +5,7 @@ import ctypes
 import torch
 
 from weir._library import PREFIX
+from weir._versions import require_supported
 from weir.current import set_current_resource
 from weir.errors import InvalidStateError, UnsupportedError
 from weir.resource import Resource
@@ -28,6 +29,7 @@ def install(resource: Resource | None = None) -> None:
     allocation, so this call does not start CUDA.
     """
     global _allocator
+    require_supported("PyTorch", torch)
     if _allocator is None:
         if torch.version.cuda is None:
             raise UnsupportedError("this build of PyTorch has no CUDA support")

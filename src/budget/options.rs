@@ -173,7 +173,8 @@ impl Options {
     }
 }
 
-/// The memory of the calling thread's NUMA node, divided among the devices nearest to it.
+/// The memory of the calling thread's NUMA node, divided among the devices nearest to it, or a
+/// device's share of the container's limit if that is less.
 fn host_memory_per_device() -> Result<usize> {
     let (node, mut devices) = (host::current_node(), 0);
     for ordinal in 0..Device::count()? {
@@ -181,7 +182,9 @@ fn host_memory_per_device() -> Result<usize> {
         let nearest = Device::new(ordinal)?.attribute(Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID);
         devices += usize::from(nearest.ok().is_none_or(|nearest| nearest < 0 || nearest == node));
     }
-    Ok(topology::memory_of_node(node) / devices.max(1))
+    let of_container =
+        host::container_limit().unwrap_or(usize::MAX) / Device::count()?.max(1) as usize;
+    Ok(of_container.min(topology::memory_of_node(node) / devices.max(1)))
 }
 
 impl Settings {

@@ -3,7 +3,7 @@
 use super::account::{Account, Room};
 use super::callback::Inside;
 use super::{BufferResource, MemoryType, Statistics, dying};
-use crate::driver::{Stream, life};
+use crate::driver::{Stream, host, life};
 use crate::error::Result;
 use crate::resource::source::Direct;
 use crate::resource::{AnyResource, Resource, ResourceRef};
@@ -44,6 +44,9 @@ impl Tier {
             }
         };
         let (kind, bytes) = (self.account.kind, layout.bytes());
+        if kind == MemoryType::Host {
+            host::require_pageable(bytes)?;
+        }
         let start = self.statistics.is_enabled().then(Instant::now);
         // A spill function may release the last owner, and this object must outlast the call.
         let mut held = None;

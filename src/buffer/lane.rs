@@ -141,6 +141,10 @@ impl Active {
         if self.is(next) {
             return Ok(());
         }
+        let is_legacy = matches!(self.stream(), Stream::NULL | Stream::LEGACY);
+        if is_legacy && self.standing == Standing::Barred && next.capture()?.is_some() {
+            return Stream::synchronize_barred_legacy(self.context);
+        }
         match (self.capture()?, next.capture()?) {
             (None, None) => next.wait(&self.mark()?),
             (None, Some(_)) => self.synchronize(),

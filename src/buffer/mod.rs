@@ -104,6 +104,30 @@ impl Buffer {
         Ok(next)
     }
 
+    /// Makes `stream` follow the work so far on the buffer's stream, and does not keep it. If it is
+    /// capturing, the block outlasts that graph.
+    pub fn order_before(&self, stream: Stream) -> Result<()> {
+        self.check_unlocked()?;
+        let next = Lane::new(self.resource(), stream)?;
+        let (Some(entered), Some(kept)) = (next.enter()?, next.kept) else { return Ok(()) };
+        if self.address == 0 {
+            return Ok(());
+        }
+        let graph = entered.capture()?;
+        self.lane.precede(&entered)?;
+        if graph.is_some()
+            && self.resource().record_stream(self.address, &kept.graph_only()).is_err()
+        {
+            self.usage.lock().add_graph(graph);
+        }
+        Ok(())
+    }
+
+    /// Waits for all the work so far on the buffer's stream.
+    pub fn synchronize(&self) -> Result<()> {
+        self.enter()?.as_ref().map_or(Ok(()), Active::synchronize)
+    }
+
     pub fn resize(&mut self, stream: Stream, bytes: usize) -> Result<()> {
         self.reserve(stream, bytes)?;
         self.size = bytes;

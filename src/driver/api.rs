@@ -5,17 +5,18 @@
 
 use super::life;
 use crate::error::{Error, Result};
-use cudarc::driver::sys::{self, CUmemAccessDesc, CUmemAllocationProp, CUmemPoolProps};
+use cudarc::driver::sys::{CUmemAccessDesc, CUmemAllocationProp, CUmemPoolProps};
 use once_cell::race::OnceBox;
 use once_cell::sync::OnceCell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ptr::NonNull;
 
 pub const INVALID_VALUE: i32 = 1;
 pub const OUT_OF_MEMORY: i32 = 2;
 const STUB_LIBRARY: i32 = 34;
 pub const NOT_READY: i32 = 600;
 pub const PEER_ACCESS_ALREADY_ENABLED: i32 = 704;
-const NOT_SUPPORTED: i32 = 801;
+pub const NOT_SUPPORTED: i32 = 801;
 pub const STREAM_CAPTURE_IMPLICIT: i32 = 906;
 
 const OLDEST_VERSION: i32 = 12000;
@@ -72,6 +73,8 @@ table! {
     cuStreamDestroy_v2(Handle);
     cuStreamGetId(Handle, *mut u64);
     cuStreamGetCtx(Handle, *mut Handle);
+    cuStreamGetCtx_v2(Handle, *mut Handle, *mut Handle);
+    cuCtxFromGreenCtx(*mut Handle, Handle);
     cuStreamIsCapturing(Handle, *mut c_uint);
     cuStreamGetCaptureInfo_v2(Handle, *mut c_uint, *mut u64, *mut Handle, *mut *const Handle, *mut usize);
     cuStreamGetCaptureInfo_v3(Handle, *mut c_uint, *mut u64, *mut Handle, *mut *const Handle, *mut *const u64, *mut usize);
@@ -193,19 +196,7 @@ pub fn stream_queries() -> Option<&'static (Query<c_uint>, Query<u64>)> {
 }
 
 fn load() -> Result<Api> {
-    // SAFETY: loading the driver runs only its own initialisers.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(Error::NoDriver("libcuda.so.1 was not found".into()));
-    }
-    let found = Api::resolve(|name| {
-        // SAFETY: the library is present, and the symbol is taken as a bare address.
-        unsafe { sys::culib().get::<*mut c_void>(name).ok().map(|symbol| *symbol) }
-    });
-    // cudarc tries libcuda.so first, which may be a toolkit's stub in front of the real driver.
-    let api = match initialise(&found) {
-        STUB_LIBRARY => open_by_soname(0).map_or(found, resolve_in),
-        _ => found,
-    };
+    let api = resolve_in(open_by_soname(0).ok_or_else(not_loaded)?);
     match initialise(&api) {
         0 => {}
         STUB_LIBRARY => {
@@ -231,6 +222,15 @@ fn initialise(api: &Api) -> i32 {
     api.cuInit.map_or(STUB_LIBRARY, |init| unsafe { init(0) })
 }
 
+fn not_loaded() -> Error {
+    // SAFETY: the text is null, or a C string that is valid until this thread's next such call.
+    let cause = unsafe { NonNull::new(libc::dlerror()).map(|text| CStr::from_ptr(text.as_ptr())) };
+    let cause = cause.unwrap_or_default().to_string_lossy();
+    Error::NoDriver(format!("libcuda.so.1 was not found, or could not be loaded ({cause})"))
+}
+
+/// The name that the CUDA runtime loads. `libcuda.so` may be a toolkit's stub, which once loaded
+/// would answer to this name too, for the whole process.
 fn open_by_soname(flags: c_int) -> Option<*mut c_void> {
     // SAFETY: the name is a C string. The library is never closed.
     let library = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | flags) };

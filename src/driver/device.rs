@@ -46,6 +46,28 @@ impl Device {
         Ok(Self(ordinal))
     }
 
+    /// The current device or, on a thread that has none, the first whose context has been started.
+    pub fn at_work() -> Result<Option<Self>> {
+        if Context::current()?.is_some() {
+            return Self::current().map(Some);
+        }
+        for device in (0..Self::count()?).map(Self) {
+            if device.is_active()? {
+                return Ok(Some(device));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Memory that is pinned in any context serves all, so no device is started for it while one is
+    /// at work.
+    pub fn for_pinning(chosen: Option<Self>) -> Result<Self> {
+        match chosen {
+            Some(device) => Ok(device),
+            None => Self::at_work()?.map_or_else(|| Self::new(0), Ok),
+        }
+    }
+
     pub fn ordinal(self) -> i32 {
         self.0
     }
@@ -61,8 +83,14 @@ impl Device {
         Ok(self.attribute(attribute)? != 0)
     }
 
-    /// Whether host memory can be pinned for the device, which then reaches it at the same address.
+    /// Whether there is pinned host memory that the device reaches at the same address.
     pub fn can_pin(self) -> Result<bool> {
+        Ok(self.supports(Attribute::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)?
+            && self.supports(Attribute::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING)?)
+    }
+
+    /// Whether that holds for memory which the driver did not allocate. Under WSL 2 it does not.
+    pub fn can_register(self) -> Result<bool> {
         Ok(self.supports(Attribute::CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)?
             && self
                 .supports(Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)?)

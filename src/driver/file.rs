@@ -78,13 +78,7 @@ impl UnnamedFile {
 
     /// Sets disk space aside for a range, on a file system that can.
     pub fn reserve(&self, start: usize, bytes: usize) -> io::Result<()> {
-        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-        // SAFETY: the result goes to a local, which stays unlimited if the call fails.
-        unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-        // The system would answer with a signal that ends the process.
-        if (start + bytes) as u64 > limit.rlim_cur {
-            return Err(io::Error::other("the process's limit on the size of a file is reached"));
-        }
+        require_size_allowed(start + bytes)?;
         self.allocate(0, start, bytes)
     }
 
@@ -110,4 +104,15 @@ impl Drop for UnnamedFile {
     fn drop(&mut self) {
         replace_entry(self.0.as_raw_fd(), -1);
     }
+}
+
+/// The system would answer a larger file with a signal that ends the process.
+pub(super) fn require_size_allowed(bytes: usize) -> io::Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the result goes to a local, which stays unlimited if the call fails.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if bytes as u64 > limit.rlim_cur {
+        return Err(io::Error::other("the process's limit on the size of a file is reached"));
+    }
+    Ok(())
 }

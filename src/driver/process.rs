@@ -5,8 +5,19 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 /// The system's id of the calling thread, which a later thread may be given too.
 pub fn thread_id() -> u32 {
-    // SAFETY: the call takes no arguments and cannot fail.
-    unsafe { libc::gettid() }.cast_unsigned()
+    // SAFETY: the call takes no arguments and cannot fail. glibc wraps it only from 2.30.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// Whether this process was forked and still runs its parent's program, whenever it loaded Weir.
+pub(crate) fn is_a_fork() -> bool {
+    const FORKED_WITHOUT_EXEC: u32 = 0x40;
+    let flags = || {
+        let status = std::fs::read("/proc/self/stat").ok()?;
+        let status = String::from_utf8_lossy(&status);
+        status.rsplit_once(')')?.1.split_whitespace().nth(6)?.parse::<u32>().ok()
+    };
+    flags().is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0)
 }
 
 pub fn at_exit(handler: extern "C" fn()) {

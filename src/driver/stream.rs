@@ -1,8 +1,8 @@
 //! Streams.
 
 use super::api::{
-    Api, Handle, STREAM_CAPTURE_IMPLICIT, absent, api, call, code, failure, ready_api,
-    stream_queries,
+    Api, Handle, NOT_SUPPORTED, STREAM_CAPTURE_IMPLICIT, absent, api, call, check, code, failure,
+    ready_api, stream_queries,
 };
 use super::{Context, Event};
 use crate::error::Result;
@@ -106,8 +106,32 @@ impl Stream {
     pub fn context(self) -> Result<Context> {
         let mut context: Handle = 0;
         // SAFETY: the stream is alive and the result goes to a local.
-        unsafe { call!(cuStreamGetCtx(self.0, &mut context)) }?;
+        match unsafe { code!(cuStreamGetCtx(self.0, &mut context)) }? {
+            NOT_SUPPORTED => self.green_context(),
+            code => check("cuStreamGetCtx", code).map(|()| Context(context)),
+        }
+    }
+
+    /// From CUDA 12.5 to 12.9, only the newer call answers for a green context's stream.
+    #[cold]
+    fn green_context(self) -> Result<Context> {
+        let (mut context, mut green): (Handle, Handle) = (0, 0);
+        // SAFETY: the stream, and so its context, is alive, and the results go to locals.
+        unsafe {
+            call!(cuStreamGetCtx_v2(self.0, &mut context, &mut green))?;
+            if green != 0 {
+                call!(cuCtxFromGreenCtx(&mut context, green))?;
+            }
+        }
         Ok(Context(context))
+    }
+
+    /// Waits for a context's legacy stream while a capture bars it. A new blocking stream
+    /// follows its work, and may be waited for.
+    pub fn synchronize_barred_legacy(context: Context) -> Result<()> {
+        let (follower, end) = (OwnedStream::with_flags(context, 0)?, Event::new(context)?);
+        end.record(follower.stream())?;
+        end.synchronize()
     }
 
     pub fn synchronize(self) -> Result<()> {
@@ -123,16 +147,21 @@ impl Stream {
     }
 }
 
-/// A non-blocking stream that Weir created.
+/// A stream that Weir created.
 pub struct OwnedStream(Stream);
 
 impl OwnedStream {
+    /// A non-blocking one.
     pub fn new(context: Context) -> Result<Self> {
         const NON_BLOCKING: u32 = 1;
+        Self::with_flags(context, NON_BLOCKING)
+    }
+
+    fn with_flags(context: Context, flags: u32) -> Result<Self> {
         let _entered = context.enter()?;
         let mut stream = 0;
         // SAFETY: the result goes to a local.
-        unsafe { call!(cuStreamCreate(&mut stream, NON_BLOCKING)) }?;
+        unsafe { call!(cuStreamCreate(&mut stream, flags)) }?;
         Ok(Self(Stream(stream)))
     }
 

@@ -159,6 +159,21 @@ pub unsafe extern "C" fn weir_buffer_set_stream(buffer: *mut Buffer, stream: Str
     guard(|| object_mut(buffer, "buffer")?.set_stream(stream))
 }
 
+/// Makes `stream` follow all that the buffer's stream has queued, for a consumer on it. The buffer
+/// stays on its own stream, and `stream` is not kept. Captures are treated as in
+/// `weir_buffer_set_stream`, and if `stream` is capturing, the memory outlasts that graph.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_buffer_order_before(buffer: *const Buffer, stream: Stream) -> Status {
+    guard(|| object(buffer, "buffer")?.order_before(stream))
+}
+
+/// Blocks until all the work on the buffer's stream has finished, whoever queued it. A stream in a
+/// capture is `WEIR_ERROR_INVALID_STATE`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_buffer_synchronize(buffer: *const Buffer) -> Status {
+    guard(|| object(buffer, "buffer")?.synchronize())
+}
+
 /// Sets the size, and the stream as `weir_buffer_set_stream` does. Beyond the capacity it
 /// allocates exactly `bytes` and copies the contents, blocking where `weir_buffer_copy` does. New
 /// bytes are uninitialised.

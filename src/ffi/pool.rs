@@ -29,8 +29,9 @@ pub unsafe extern "C" fn weir_device_pool_create(
     create(out, || debug::device_pool(&or_default(properties)))
 }
 
-/// Makes a pool of pinned host memory on one NUMA node, which every device can reach. It hands out
-/// only memory that no queued work uses, so the CPU may touch a block at once.
+/// Makes a pool of pinned host memory, which every device can reach. It hands out only memory that
+/// no queued work uses, so the CPU may touch a block at once. A fork does not copy it: the child's
+/// writes are its own, and where it has not written it sees the parent's later writes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pinned_pool_create(
     properties: *const PoolProperties,

@@ -107,7 +107,8 @@ pub unsafe extern "C" fn weir_pool_properties_get_page_size(
     answer(out, || Ok(or_default(properties).page_size))
 }
 
-/// Default: -1, the current device of the thread that makes the pool.
+/// Default: -1, the current device of the thread that makes the pool. A pinned pool uses the device
+/// only for a context to pin in, and on a thread with none takes any device that has one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_properties_set_device(
     properties: *mut PoolProperties,
@@ -124,7 +125,8 @@ pub unsafe extern "C" fn weir_pool_properties_get_device(
     answer(out, || Ok(or_default(properties).device))
 }
 
-/// For a pinned pool. Default: -1, the node of the thread that makes the pool.
+/// For a pinned pool, whose memory is then on this node or is refused. Default: -1, which prefers the
+/// node of the thread that makes the pool.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_properties_set_numa_node(
     properties: *mut PoolProperties,

@@ -15,9 +15,19 @@ pub unsafe extern "C" fn weir_host_resource_create(out: *mut *mut AnyResource) -
 }
 
 /// Page-locked host memory that every device can reach, as from `cudaHostAlloc`. All are equal.
+/// It is pinned through the current device or, without one, through any that has a context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pinned_resource_create(out: *mut *mut AnyResource) -> Status {
     create(out, || debug::direct(Direct::pinned()?))
+}
+
+/// The same, pinned through the context of `device`, so that no other device gets one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pinned_resource_create_for_device(
+    device: c_int,
+    out: *mut *mut AnyResource,
+) -> Status {
+    create(out, || debug::direct(Direct::pinned_through(Some(Device::new(device)?))))
 }
 
 /// Device memory, as from `cudaMalloc`. Those of one device are equal.

@@ -47,7 +47,7 @@ impl Ties {
 
     /// Declares a stream that uses the block, and the capture that it is in.
     pub fn declare(&mut self, stream: &KeptStream, capture: Option<&Arc<Capture>>) {
-        if !self.declared.contains(stream) {
+        if !stream.is_graph_only() && !self.declared.contains(stream) {
             self.declared.push(*stream);
         }
         if let Some(capture) = capture {

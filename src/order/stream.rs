@@ -129,7 +129,7 @@ impl Bound {
             Some(id) if !self.stream.is_default() => self.context_by_id(id)?,
             _ => self.context()?,
         };
-        Ok(KeptStream { stream: self.stream, context, id, thread })
+        Ok(KeptStream { stream: self.stream, context, id, thread, graph_only: false })
     }
 
     /// Ids are never reused and a stream stays in its context, so the last answer holds for good.
@@ -152,6 +152,7 @@ pub struct KeptStream {
     /// Unknown if the stream was capturing.
     pub id: Option<StreamId>,
     thread: Option<u64>,
+    graph_only: bool,
 }
 
 impl KeptStream {
@@ -176,12 +177,23 @@ impl KeptStream {
 
     /// Stands for any stream of the context.
     pub fn unknown(context: Context) -> Self {
-        Self { stream: Stream::NULL, context, id: None, thread: None }.out_of_reach()
+        Self { stream: Stream::NULL, context, id: None, thread: None, graph_only: false }
+            .out_of_reach()
     }
 
     /// The same stream for a later call that must not touch it, since it may be destroyed by then.
     pub fn out_of_reach(self) -> Self {
         Self { thread: Some(0), ..self }
+    }
+
+    /// For declaring, in the present call, only the graph that this stream is capturing. The stream
+    /// need not outlive the call.
+    pub fn graph_only(self) -> Self {
+        Self { graph_only: true, ..self }
+    }
+
+    pub fn is_graph_only(&self) -> bool {
+        self.graph_only
     }
 
     /// The capture that the stream is in, if it was capturing when it was kept.

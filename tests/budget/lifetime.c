@@ -207,10 +207,10 @@ static void creation_refuses_what_it_cannot_give(void) {
   if (only_simulated()) {
     void (*set)(const char*, uint64_t);
     SIM_CONTROL(set, "weir_sim_set");
-    set("host_register", 0);
+    set("host_mapping", 0);
     CHECK_EQUAL(weir_buffer_resource_create(REF(device), pinned, -1, 1, NULL, &br),
                 WEIR_ERROR_UNSUPPORTED);
-    set("host_register", 1);
+    set("host_mapping", 1);
   }
   weir_pool_properties_destroy(pinned);
   weir_any_resource_release(host);

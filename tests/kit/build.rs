@@ -11,9 +11,4 @@ fn compile(arguments: &[&str], output: &str) {
 fn main() {
     println!("cargo::rerun-if-changed={KERNELS}");
     compile(&["-E", "-P", "-xc", KERNELS], "kernels.i");
-
-    // An empty `libcuda.so` that forwards to whichever `libcuda.so.1` is loaded, so that on a
-    // machine with a real driver both names can be made to mean the simulator.
-    let forward = "-Wl,-soname,libcuda.so,--filter,libcuda.so.1";
-    compile(&["-shared", "-nostdlib", "-xc", "/dev/null", forward], "alias.so");
 }

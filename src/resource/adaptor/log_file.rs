@@ -24,6 +24,8 @@ pub struct LogFile {
     path: PathBuf,
     device_and_inode: (u64, u64),
     opener: u32,
+    /// A forked child usually ends by `_exit`, which runs no handler, so it keeps nothing back.
+    is_buffered: bool,
     output: Mutex<Output>,
 }
 
@@ -58,6 +60,7 @@ impl LogFile {
             path: path.into(),
             device_and_inode,
             opener: std::process::id(),
+            is_buffered: !process::is_a_fork(),
             output,
         });
         open.push(Arc::downgrade(&log));
@@ -73,7 +76,8 @@ impl LogFile {
     pub fn write_line(&self, line: impl fmt::Display, flush: bool) {
         let mut output = self.output.lock();
         let _ = writeln!(output.buffer, "{line}");
-        if flush || output.buffer.len() >= BUFFER_BYTES || EXITING.load(Ordering::Relaxed) {
+        let may_wait = !flush && self.is_buffered && !EXITING.load(Ordering::Relaxed);
+        if !may_wait || output.buffer.len() >= BUFFER_BYTES {
             self.drain(&mut output);
         }
     }

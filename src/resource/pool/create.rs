@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::order::Home;
 use crate::resource::pool_properties::{BackingKind, PoolProperties, refuse_if};
 use crate::resource::property::WEIR_PROPERTY_HOST_ACCESSIBLE;
-use crate::resource::source::{Direct, PinnedRegions, device_traits};
+use crate::resource::source::{Direct, device_traits, pinned_slabs};
 use crate::resource::{AnyResource, Traits, neighbours};
 use crate::size::Layout;
 use std::sync::Arc;
@@ -39,18 +39,7 @@ impl Pool {
 
     pub fn pinned(properties: &PoolProperties) -> Result<Self> {
         check_slabs(properties)?;
-        let device = Device::new(properties.device)?;
-        if !device.can_pin()? {
-            return Err(Error::Unsupported(format!(
-                "device {} cannot reach pinned host memory at its host address",
-                device.ordinal()
-            )));
-        }
-        Self::on_slabs(
-            properties,
-            None,
-            AnyResource::new(PinnedRegions::new(device, properties.numa_node)?),
-        )
+        Self::on_slabs(properties, None, pinned_slabs(properties.device, properties.numa_node)?)
     }
 
     /// A pool over slabs of any resource.

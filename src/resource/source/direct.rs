@@ -28,7 +28,10 @@ impl Origin {
     fn allocate(self, bytes: usize) -> Result<usize> {
         let _entered = self.context.map(Context::enter).transpose()?;
         match self.kind {
-            Kind::Pinned => memory::allocate_pinned(bytes),
+            Kind::Pinned => {
+                host::Room::for_pinned(None).require(bytes)?;
+                memory::allocate_pinned(bytes)
+            }
             Kind::Managed(_) => memory::allocate_managed(bytes),
             _ => memory::allocate_device(bytes),
         }
@@ -59,6 +62,8 @@ static LIVE: Blocks<Block> = Blocks::new();
 
 pub struct Direct {
     origin: Origin,
+    /// For pinned memory: the device in whose context it is allocated, if that is settled.
+    pinner: Option<Device>,
     home: Option<Home>,
     traits: Traits,
 }
@@ -66,16 +71,27 @@ pub struct Direct {
 impl Direct {
     pub fn host() -> Self {
         let traits = Traits { host: true, ..Traits::default() };
-        Self { origin: Origin { kind: Kind::Host, context: None }, home: None, traits }
+        Self {
+            origin: Origin { kind: Kind::Host, context: None },
+            pinner: None,
+            home: None,
+            traits,
+        }
     }
 
     pub fn pinned() -> Result<Self> {
-        let origin = Origin { kind: Kind::Pinned, context: Some(Device::current()?.context()?) };
-        Ok(Self {
-            origin,
+        Ok(Self::pinned_through(Device::at_work()?))
+    }
+
+    /// With no device, each block is pinned through one that is at work by then.
+    pub fn pinned_through(device: Option<Device>) -> Self {
+        let traits = Traits { host: true, device: true, ..Traits::default() };
+        Self {
+            origin: Origin { kind: Kind::Pinned, context: None },
+            pinner: device,
             home: None,
-            traits: Traits { host: true, device: true, ..Traits::default() },
-        })
+            traits,
+        }
     }
 
     pub fn device(device: Device) -> Result<Self> {
@@ -95,7 +111,12 @@ impl Direct {
 
     fn on(device: Device, kind: Kind, traits: Traits) -> Result<Self> {
         let home = Home::new(device)?;
-        Ok(Self { origin: Origin { kind, context: Some(home.context) }, home: Some(home), traits })
+        Ok(Self {
+            origin: Origin { kind, context: Some(home.context) },
+            pinner: None,
+            home: Some(home),
+            traits,
+        })
     }
 
     /// The same for equal resources.
@@ -129,7 +150,10 @@ impl Direct {
     }
 
     fn obtain(&self, layout: Layout, ties: Ties) -> Result<usize> {
-        let origin = self.origin;
+        let mut origin = self.origin;
+        if origin.kind == Kind::Pinned {
+            origin.context = Some(Device::for_pinning(self.pinner)?.context()?);
+        }
         let attempt = || match origin.kind {
             Kind::Host => host::allocate(layout).map(|base| (base, base)),
             _ => allocate_aligned(layout, |bytes| origin.allocate(bytes), |base| origin.free(base)),
@@ -154,11 +178,16 @@ impl Direct {
     }
 
     /// Takes a live block, lets `order` add to its gate, and frees it once that is open.
-    fn release(&self, address: usize, layout: Layout, order: impl FnOnce(&mut Gate)) -> Result<()> {
+    fn release(
+        &self,
+        address: usize,
+        layout: Layout,
+        order: impl FnOnce(&mut Gate, Origin),
+    ) -> Result<()> {
         let block = LIVE.take(address, layout.bytes(), |block| self.owns(block))?;
         drop(block.token);
         let mut gate = block.ties.into_gate(|_, _| None);
-        order(&mut gate);
+        order(&mut gate, block.origin);
         let _ = gate.tickets.wait_fenced();
         let (origin, base) = (block.origin, block.base);
         if (gate.progress() != Progress::Complete || !is_settled(&origin.free(base)))
@@ -181,8 +210,8 @@ impl Resource for Direct {
         if !life::is_running() {
             return Ok(());
         }
-        self.release(address, layout, |gate| {
-            gate.add_by_waiting(stream, self.home.as_ref(), self.origin.context)
+        self.release(address, layout, |gate, origin| {
+            gate.add_by_waiting(stream, self.home.as_ref(), origin.context)
         })
     }
 
@@ -191,7 +220,7 @@ impl Resource for Direct {
     }
 
     fn deallocate_sync(&self, address: usize, layout: Layout) -> Result<()> {
-        self.release(address, layout, Gate::add_idle)
+        self.release(address, layout, |gate, _| gate.add_idle())
     }
 
     fn property(&self, query: &mut Query<'_>) -> Result<bool> {

@@ -7,7 +7,7 @@ mod numa;
 
 pub use direct::Direct;
 pub use driver_pool::{DriverPool, SharedBlock};
-pub use numa::PinnedRegions;
+pub use numa::{PinnedRegions, pinned_slabs};
 
 use super::Traits;
 use crate::driver::{Attribute, Device, is_invalid_value};

@@ -52,9 +52,7 @@ static LIBRARY: LazyLock<usize> = LazyLock::new(|| {
     // Cargo leaves the simulator beside the test programs; scripts/simulate brings its own.
     let beside = std::env::current_exe().unwrap().with_file_name("libweir_sim.so");
     let simulating = std::env::var_os("WEIR_SIM_FAULT_LOG").is_some();
-    let library = open(if simulating { Path::new("libcuda.so.1") } else { &beside });
-    open(Path::new(concat!(env!("OUT_DIR"), "/alias.so")));
-    library
+    open(if simulating { Path::new("libcuda.so.1") } else { &beside })
 });
 
 /// Loads the driver without initialising it.

@@ -7,8 +7,9 @@
  *   pinned_memory   none    limit on pinned and registered bytes
  *   address_space   none    limit on reserved addresses
  *   driver_version  13000   from the environment, an older version also removes the newer calls
- *   vmm, memory_pools, peer_access, rdma, host_register, host_pointers, ipc
+ *   vmm, memory_pools, peer_access, rdma, host_mapping, host_register, ipc
  *                   1       whether the devices support these
+ *   host_pointers   1       with 0, kernels cannot use registered memory's address, as under WSL 2
  *   host_page_tables
  *                   0       the devices use them, so a copy reads pageable memory only when it runs
  *   own_ipc         0       a process may open its own IPC handles

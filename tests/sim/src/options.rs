@@ -37,6 +37,7 @@ settings! {
     MEMORY_POOLS = 1,
     PEER_ACCESS = 1,
     RDMA = 1,
+    HOST_MAPPING = 1,
     HOST_REGISTER = 1,
     HOST_POINTERS = 1,
     HOST_PAGE_TABLES = 0,

@@ -11,10 +11,12 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
 const FAULT_STATUS: i32 = 70;
 
 /// Each call newer than CUDA 12.0, with the version that brought it.
-const NEWER_CALLS: [(&CStr, u64); 3] = [
+const NEWER_CALLS: [(&CStr, u64); 5] = [
     (c"cuGraphNodeGetDependencies_v2", 12030),
     (c"cuStreamGetCaptureInfo_v3", 12030),
+    (c"cuCtxFromGreenCtx", 12040),
     (c"cuCtxRecordEvent", 12050),
+    (c"cuStreamGetCtx_v2", 12050),
 ];
 
 /// What every call returns once the driver is unusable in this process, or 0.

@@ -131,6 +131,7 @@ impl Sim {
     pub fn is_open_to(&self, region: &Region, device: usize) -> bool {
         match region.kind {
             Kind::Mapped => region.access & (1 << device) != 0,
+            Kind::Registered if !crate::options::HOST_POINTERS.on() => false,
             _ if region.device == device => true,
             Kind::Device => self.devices[device].peers & (1 << region.device) != 0,
             Kind::Pooled(pool) => {

@@ -97,6 +97,7 @@ driver_calls! {
     fn cuMemHostRegister_v2(address: usize, bytes: usize, _flags: u32) {
         let (mut sim, device) = (lock(), thread::device()?);
         sim.require_no_strict_capture()?;
+        require(options::HOST_REGISTER.on(), status::NOT_SUPPORTED)?;
         let end = address.checked_add(bytes).filter(|_| address != 0 && bytes != 0).ok_or(status::INVALID_VALUE)?;
         require(sim.memory.overlapping(address..end).is_none(), status::HOST_MEMORY_ALREADY_REGISTERED)?;
         sim.memory.require_pinnable(bytes)?;

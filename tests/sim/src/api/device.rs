@@ -28,12 +28,13 @@ fn attribute(attribute: i32, device: usize) -> Result<i32> {
     let last_known = if options::DRIVER_VERSION.get() < 12020 { 129 } else { 147 };
     require((1..=last_known).contains(&attribute), status::INVALID_VALUE)?;
     Ok(match attribute {
-        1 => 1024,                   // threads per block
-        10 => 32,                    // warp size
-        16 => 132,                   // multiprocessors
-        33 => device as i32 + 1,     // PCI bus
-        75 => 9,                     // compute capability, major
-        19 | 31 | 41 | 83 | 89 => 1, // host mapping, unified and managed memory
+        1 => 1024,               // threads per block
+        10 => 32,                // warp size
+        16 => 132,               // multiprocessors
+        33 => device as i32 + 1, // PCI bus
+        75 => 9,                 // compute capability, major
+        31 | 41 | 83 | 89 => 1,  // unified and managed memory
+        19 => options::HOST_MAPPING.on().into(),
         91 => options::HOST_POINTERS.on().into(),
         99 => options::HOST_REGISTER.on().into(),
         88 | 100 => options::HOST_PAGE_TABLES.on().into(),

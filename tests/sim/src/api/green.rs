@@ -32,6 +32,11 @@ driver_calls! {
         context.set(green_context_of(ordinal(device)?))
     }
 
+    fn cuCtxFromGreenCtx(context: Out<usize>, green: usize) {
+        require(green == green_context_of(device_of(green)?), status::INVALID_CONTEXT)?;
+        context.set(green)
+    }
+
     fn cuGreenCtxDestroy(context: usize) {
         device_of(context).map(drop)
     }

@@ -5,7 +5,7 @@ use super::green::green_context_of;
 use crate::calls::{In, Out};
 use crate::capture::{self, RELAXED};
 use crate::clock::Clock;
-use crate::options::FRONTIER_DATA;
+use crate::options::{DRIVER_VERSION, FRONTIER_DATA};
 use crate::state::{Sim, lock};
 use crate::status::{self, Result, require};
 use crate::{schedule, streams, thread};
@@ -97,7 +97,17 @@ driver_calls! {
         let streams = &mut lock().streams;
         let id = streams.resolve(stream)?;
         let &mut streams::Stream { device, green, .. } = streams.get(id);
+        require(!green || !(12050..13000).contains(&DRIVER_VERSION.get()), status::NOT_SUPPORTED)?;
         context.set(if green { green_context_of(device) } else { context_of(device) })
+    }
+
+    fn cuStreamGetCtx_v2(stream: usize, context: Out<usize>, green_context: Out<usize>) {
+        let streams = &mut lock().streams;
+        let id = streams.resolve(stream)?;
+        let &mut streams::Stream { device, green, .. } = streams.get(id);
+        context.set_if_wanted(context_of(device));
+        green_context.set_if_wanted(if green { green_context_of(device) } else { 0 });
+        Ok(())
     }
 
     fn cuStreamGetFlags(stream: usize, flags: Out<u32>) {
