@@ -30,8 +30,8 @@ class Driver:
         finally:
             self.result(c.c_void_p, "cuCtxPopCurrent_v2")
 
-    def stream(self, device=0):
-        return Stream(self, device)
+    def stream(self, device=0, *, blocking=False):
+        return Stream(self, device, blocking)
 
     def counter(self, name):
         return c.CFUNCTYPE(c.c_uint64, c.c_char_p)(("weir_sim_get", self.library))(name.encode())
@@ -47,12 +47,12 @@ class Driver:
 
 
 class Stream:
-    """A non-blocking stream that is destroyed with its last reference, as the frameworks' are."""
+    """A stream that is destroyed with its last reference, as the frameworks' are."""
 
-    def __init__(self, driver, device):
+    def __init__(self, driver, device, blocking):
         self.driver = driver
         with driver.on_device(device):
-            self.handle = driver.result(c.c_void_p, "cuStreamCreate", 1)
+            self.handle = driver.result(c.c_void_p, "cuStreamCreate", int(not blocking))
 
     def __cuda_stream__(self):
         return 0, self.handle
@@ -78,3 +78,29 @@ class Stream:
         if self.driver.simulated:
             self.driver.library.weir_sim_run()
         return self.driver.library.cuStreamQuery(c.c_void_p(self.handle)) == 0
+
+    @contextlib.contextmanager
+    def capture(self):
+        """Gives a graph, which is ready once the block has ended."""
+        graph, handle = Graph(self.driver), c.c_void_p(self.handle)
+        self.driver.call("cuStreamBeginCapture_v2", handle, 0)
+        try:
+            yield graph
+        finally:
+            self.driver.call("cuStreamEndCapture", handle, c.byref(graph.handle))
+
+
+class Graph:
+    def __init__(self, driver):
+        self.driver, self.handle = driver, c.c_void_p()
+
+    def run(self, stream):
+        driver, flags = self.driver, c.c_uint64(0)
+        with driver.on_device(0):
+            made = driver.result(c.c_void_p, "cuGraphInstantiateWithFlags", self.handle, flags)
+            driver.call("cuGraphLaunch", c.c_void_p(made), c.c_void_p(stream.handle))
+            stream.synchronize()
+            driver.call("cuGraphExecDestroy", c.c_void_p(made))
+
+    def destroy(self):
+        self.driver.call("cuGraphDestroy", self.handle)

@@ -9,17 +9,14 @@ use crate::size::Layout;
 /// Queues one copy, as [`plain_copy`] does, so that a higher layer can time it.
 pub type Carry<'a> = &'a dyn Fn(Option<&Active>, usize, usize, usize) -> Result<()>;
 
-/// Without a stream CUDA is not in use, so both sides are host memory.
+/// Without a stream, the copy is over when this returns.
 pub fn plain_copy(stream: Option<&Active>, to: usize, from: usize, bytes: usize) -> Result<()> {
     match stream {
         Some(stream) => stream.within(|| match stream.id() {
             Some(_) => stream.stream().copy(to, from, bytes),
             None => stream.stream().copy_capturably(to, from, bytes),
         }),
-        None => {
-            transfer::copy_on_host(to, from, bytes);
-            Ok(())
-        }
+        None => transfer::copy_at_once(to, from, bytes),
     }
 }
 

@@ -114,6 +114,19 @@ impl Stream {
     }
 }
 
+/// For a thread with no stream. It may still have been given memory of a device that others use.
+pub fn copy_at_once(to: usize, from: usize, bytes: usize) -> Result<()> {
+    if let Some(device) = super::is_loaded().then(Device::at_work).transpose()?.flatten() {
+        let _entered = device.context()?.enter()?;
+        if Whereabouts::of(to)?.is_on_a_device() || Whereabouts::of(from)?.is_on_a_device() {
+            let stream = device.private_stream()?;
+            return stream.copy(to, from, bytes).and_then(|()| stream.synchronize());
+        }
+    }
+    copy_on_host(to, from, bytes);
+    Ok(())
+}
+
 pub fn copy_on_host(to: usize, from: usize, bytes: usize) {
     // SAFETY: both ranges are live host memory.
     unsafe {

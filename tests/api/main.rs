@@ -14,6 +14,7 @@ mod driver_pool;
 mod failures;
 mod footprint;
 mod graphs;
+mod green;
 mod histories;
 mod many_streams;
 mod mock;

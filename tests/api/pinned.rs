@@ -71,9 +71,25 @@ fn an_absent_numa_node_is_an_error() {
 }
 
 #[test]
-fn a_device_that_sees_pinned_memory_at_other_addresses_has_no_pinned_pool() {
+fn where_registered_memory_is_of_no_use_the_slabs_are_the_drivers() {
+    for lacking in ["host_pointers", "host_register"] {
+        let Some((_gpu, sim)) = simulator() else { return };
+        sim.set(lacking, 0);
+        assert!(get!(weir_buffer_resource_supports_pinned(0)).unwrap());
+        let (pool, stream) = (properties!().pinned_pool().unwrap(), Stream::new());
+        let before = sim.calls("cuMemHostAlloc");
+        for _ in 0..3 {
+            assert!(is_pinned(pool.cycle(&stream, KIB).address));
+        }
+        assert_eq!(sim.calls("cuMemHostAlloc"), before + 1);
+        assert_eq!(pool.trim(0), 2 * MIB);
+    }
+}
+
+#[test]
+fn a_device_that_cannot_map_host_memory_has_no_pinned_pool() {
     let Some((_gpu, sim)) = simulator() else { return };
-    sim.set("host_pointers", 0);
+    sim.set("host_mapping", 0);
     refused(properties!().pinned_pool(), WEIR_ERROR_UNSUPPORTED, "host address");
 }
 

@@ -126,6 +126,8 @@ static void what_a_capture_cannot_do_is_refused_and_leaves_it_whole(void) {
   CHECK_BAD_STATE(weir_buffer_set_stream(inside, side));
   CHECK_BAD_STATE(weir_buffer_copy(outside, 0, inside, 0, BYTES));
   CHECK_BAD_STATE(weir_buffer_wait(inside));
+  CHECK_BAD_STATE(weir_buffer_synchronize(inside));
+  CHECK_BAD_STATE(weir_buffer_order_before(inside, side));
   CHECK_BAD_STATE(weir_buffer_lock(inside, &data));
   fill_bytes(outside, 4);
   CHECK(holds(outside, BYTES, 4));
@@ -136,6 +138,26 @@ static void what_a_capture_cannot_do_is_refused_and_leaves_it_whole(void) {
   kit_graph_destroy(graph);
   weir_buffer_destroy(inside);
   weir_buffer_destroy(outside);
+}
+
+static void a_capturing_consumer_follows_the_buffer_and_is_not_kept(void) {
+  const weir_stream consumer = kit_stream_create();
+  weir_buffer* buffer = make_buffer(pool, stream, BYTES);
+  void* data = weir_buffer_data(buffer);
+  kit_fill(stream, data, BYTES, 6, SLOW_MS);
+  kit_capture_begin(consumer, KIT_CAPTURE_GLOBAL);
+  CHECK_OK(weir_buffer_order_before(buffer, consumer));
+  kit_check(consumer, data, BYTES, 6, 0);
+  const kit_graph graph = kit_capture_end(consumer);
+  kit_stream_destroy(consumer);
+  weir_buffer_destroy(buffer);
+
+  weir_buffer* next = make_buffer(pool, stream, BYTES);
+  fill_bytes(next, 1);
+  kit_graph_launch(graph, side);
+  CHECK_EQUAL(kit_wrong_words(), 0);
+  kit_graph_destroy(graph);
+  weir_buffer_destroy(next);
 }
 
 int main(void) {
@@ -149,6 +171,7 @@ int main(void) {
   RUN(a_graph_keeps_its_block_wherever_the_buffer_ends(destroy_in_a_later_capture));
   RUN(a_graph_keeps_its_block_wherever_the_buffer_ends(destroy_on_another_thread));
   RUN(what_a_capture_cannot_do_is_refused_and_leaves_it_whole());
+  RUN(a_capturing_consumer_follows_the_buffer_and_is_not_kept());
   RUN(a_captured_fill_keeps_its_pattern(make_device_pool));
   RUN(a_captured_fill_keeps_its_pattern(make_pinned_pool));
   RUN(a_captured_fill_keeps_its_pattern(weir_host_resource_create));

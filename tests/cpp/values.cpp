@@ -84,6 +84,12 @@ void a_buffer_keeps_its_contents_across_streams_and_memories() {
     device.shrink_to_fit(first);
     CHECK(device.capacity() == 1000 && device.copy(second).to_vector() == numbers);
 
+    auto mapped = weir::make_buffer<int>(first, weir::pinned_resource(0), 1);
+    kit_fill(first, mapped.data(), sizeof(int), 3, 20);
+    mapped.order_before(second);
+    kit_check(second, mapped.data(), sizeof(int), 3, 0);
+    CHECK(kit_wrong_words() == 0 && mapped.stream() == first);
+
     auto pinned = weir::make_buffer<int>(second, weir::pinned_pool(), 10);
     pinned.fill(-1);
     pinned.copy_from(device, 3, 2, 500);

@@ -293,3 +293,35 @@ fn a_user_object_outlives_its_graph_until_the_last_launch_ends() {
     gate.open();
     eventually("the destructor ran", || DESTROYED.load(SeqCst));
 }
+
+#[test]
+fn a_new_blocking_stream_follows_the_legacy_one_while_a_capture_bars_it() {
+    let _gpu = gpu();
+    let (data, capturing) = (Allocation::new(KIB), Stream::blocking());
+    let gate = Stream::legacy().gate();
+    Stream::legacy().fill(data.0, KIB, 1);
+    let capture = capturing.capture(CaptureMode::Relaxed);
+    let end = Stream::blocking().record();
+    std::thread::sleep(SLOW);
+    assert!(!end.is_done());
+    gate.open();
+    end.synchronize();
+    drop(capture.end());
+    Stream::new().check(data.0, KIB, 1);
+}
+
+#[test]
+fn the_newer_query_leads_to_a_green_streams_context_on_every_driver() {
+    let _gpu = gpu();
+    if driver::symbol("cuStreamGetCtx_v2").is_none() {
+        return skip("it needs CUDA 12.5");
+    }
+    let green = GreenContext::new();
+    let (stream, mut version) = (green.stream(), 0i32);
+    let [mut primary, mut handle, mut converted, mut direct] = [0usize; 4];
+    cu_ok!(cuStreamGetCtx_v2(stream.handle(), &raw mut primary, &raw mut handle));
+    cu_ok!(cuCtxFromGreenCtx(&raw mut converted, handle));
+    cu_ok!(cuDriverGetVersion(&raw mut version));
+    let older = (cu!(cuStreamGetCtx(stream.handle(), &raw mut direct)), direct);
+    assert_eq!(older, if version < 13000 { (801, 0) } else { (0, converted) });
+}
