@@ -51,6 +51,14 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
+/// From Linux 6.1 a pinned pool can ask for them whatever the setting, short of `deny`.
+fn shared_memory_gets_huge_pages() -> Result<bool> {
+    let modes = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/shmem_enabled")?;
+    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    let release: Vec<u32> = kernel.split('.').map_while(|part| part.parse().ok()).collect();
+    Ok(!modes.contains("[deny]") && (release >= vec![6, 1] || !modes.contains("[never]")))
+}
+
 fn describe_host(page: &mut Page<impl Write>) -> Result<()> {
     page.heading("Host")?;
     if let Some(bytes) = host::available_memory() {
@@ -58,8 +66,7 @@ fn describe_host(page: &mut Page<impl Write>) -> Result<()> {
     }
     page.row("NUMA node", || Ok(format!("{}, for this thread", host::current_node())))?;
     page.row("Huge pages", || {
-        let modes = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled")?;
-        Ok(choose(modes.contains("[never]"), "off, so pinned pools grow more slowly", "on"))
+        Ok(choose(shared_memory_gets_huge_pages()?, "on", "off, so pinned pools grow more slowly"))
     })?;
     for (name, value) in std::env::vars_os() {
         if let Some(name) = name.to_str()
