@@ -96,18 +96,19 @@ def test_no_failure_of_the_driver_changes_a_buffer(simulator, pool, name):
 
     failures = 0
     for skip in itertools.count():
-        buffer, other = weir.Buffer.from_bytes(b"abcd", pool, simulator.stream()), simulator.stream()
+        own, other = simulator.stream(), simulator.stream()
+        buffer, made = weir.Buffer.from_bytes(b"abcd", pool, own), []
         buffer.reserve(1000)
         before, injected = state(buffer), simulator.counter("injected")
         simulator.library.weir_sim_fail(None, c.c_uint64(skip), c.c_uint64(1), 999)
         try:
-            result = CALLS[name](buffer, other)
+            made.append(CALLS[name](buffer, other))
         except weir.Error:
-            result, failures = "failed", failures + 1
+            failures += 1
         finally:
             simulator.library.weir_sim_stop_failing()
         del other
-        if isinstance(result, str):
+        if not made:
             assert state(buffer) == before
             buffer.reserve(2000)
         if simulator.counter("injected") == injected:
