@@ -1,6 +1,7 @@
 """Buffers beside graph captures, and what a failed call leaves behind."""
 
 import ctypes as c
+import functools
 import itertools
 import time
 
@@ -68,7 +69,7 @@ def test_a_copy_of_pythons_memory_never_enters_a_graph(cuda, pool):
     stream = cuda.stream()
     buffer = weir.Buffer.from_bytes(b"abcd", pool, stream)
     with stream.capture() as graph:
-        for call in buffer.to_bytes, buffer.synchronize, lambda: buffer.write(b"wxyz"):
+        for call in buffer.to_bytes, buffer.synchronize, functools.partial(buffer.write, b"wxyz"):
             with pytest.raises(weir.InvalidStateError, match="capture"):
                 call()
     graph.run(stream)
