@@ -32,7 +32,7 @@ pub struct Ledger {
     earlier_frees: u64,
     traffic: usize,
     quiet: Option<Box<Quiet>>,
-    /// The upper bits of some of the stretches that `touched` has, each at the place of its lower ones.
+    /// The upper bits of some of the stretches that `touched` has, each at a place that its lower ones give.
     stretches: [u16; STRETCHES_REMEMBERED],
 }
 
@@ -96,8 +96,12 @@ impl Ledger {
     #[inline(always)]
     pub(crate) fn count_touched(&mut self, address: usize, length: usize) {
         let stretch = address / STRETCH;
-        let name = (stretch / STRETCHES_REMEMBERED) as u16 | 1 << 15;
-        let last = std::mem::replace(&mut self.stretches[stretch % STRETCHES_REMEMBERED], name);
+        let upper = stretch / STRETCHES_REMEMBERED;
+        // Spans begin at round addresses, which must not all have one place.
+        let place =
+            stretch.wrapping_add(upper.wrapping_mul(0x9e37_79b9) >> 16) % STRETCHES_REMEMBERED;
+        let name = upper as u16 | 1 << 15;
+        let last = std::mem::replace(&mut self.stretches[place], name);
         let is_inside = address % STRETCH + length <= STRETCH;
         self.touched += (usize::from(!is_inside) * length).max(usize::from(last != name) * STRETCH);
     }

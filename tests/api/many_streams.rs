@@ -62,6 +62,20 @@ fn short_lived_streams_leave_a_long_lived_one_its_share() {
 }
 
 #[test]
+fn long_lived_streams_leave_a_young_one_its_share() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    let (pool, old, young) = (pool!(), [(); 8].map(|()| Stream::new()), Stream::new());
+    let live = pool.allocate_sync(512 * MIB);
+    let work = |on, frees| (0..frees).for_each(|_| pool.free(on, pool.allocate(on, 4 * MIB)));
+    old.iter().for_each(|stream| work(stream, 4200));
+    work(&young, 2500);
+    let before = sim.calls("cuEventRecord");
+    work(&young, 160);
+    assert_eq!(sim.calls("cuEventRecord") - before, 10);
+    pool.free_sync(live);
+}
+
+#[test]
 fn dead_streams_keep_little_of_a_limit_out_of_reach_during_a_capture() {
     let _gpu = gpu();
     let (pool, mut random) = (pool!(max_size: 128 * MIB), fastrand::Rng::with_seed(1));

@@ -35,12 +35,20 @@ pub struct Share {
     /// Where the budget counts that home.
     place: usize,
     bytes: usize,
+    /// `bytes` if they were granted to a stream that was not yet long-lived, or else 0.
+    young_bytes: usize,
     deferred_weight: usize,
 }
 
 impl Default for Share {
     fn default() -> Self {
-        Self { home: NO_HOME, place: 0, bytes: 0, deferred_weight: DEFERRED_WEIGHT[0] }
+        Self {
+            home: NO_HOME,
+            place: 0,
+            bytes: 0,
+            young_bytes: 0,
+            deferred_weight: DEFERRED_WEIGHT[0],
+        }
     }
 }
 
@@ -78,6 +86,7 @@ pub struct Claim {
 pub struct Budget {
     most: AtomicUsize,
     bytes: AtomicUsize,
+    young_bytes: AtomicUsize,
     home_bytes: AtomicUsize,
     shares: AtomicUsize,
     /// A stretch's start plus the count of streams whose home it is.
@@ -87,9 +96,9 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        let [most, bytes, home_bytes, shares, forced_fences] = Default::default();
+        let [most, bytes, young_bytes, home_bytes, shares, forced_fences] = Default::default();
         let homes = [const { AtomicUsize::new(0) }; HOMES];
-        Self { most, bytes, home_bytes, shares, homes, forced_fences }
+        Self { most, bytes, young_bytes, home_bytes, shares, homes, forced_fences }
     }
 }
 
@@ -125,10 +134,15 @@ impl Budget {
         if for_bytes == 0 || claim.bytes == 0 {
             return self.give_back(share);
         }
-        let open = if claim.long_lived { for_bytes } else { for_bytes / 4 };
+        let young_others = self.young_bytes.load(Relaxed) - share.young_bytes;
+        let open = match claim.long_lived {
+            true => for_bytes,
+            false => (for_bytes / 4).saturating_sub(young_others),
+        };
         let regrant = |taken: usize| {
             let others = taken - share.bytes;
-            let grant = claim.bytes.min(open.saturating_sub(others) / 2) & !(KIB * 4 - 1);
+            let grant =
+                claim.bytes.min(open.min(for_bytes.saturating_sub(others)) / 2) & !(KIB * 4 - 1);
             // Most renewals change too little to be worth a write that every thread would see.
             (grant < share.bytes || grant > share.bytes + share.bytes / 8)
                 .then_some((others, grant))
@@ -139,6 +153,7 @@ impl Budget {
         {
             share.bytes = grant;
         }
+        self.set_young_bytes(share, if claim.long_lived { 0 } else { share.bytes });
         let is_small = !near.is_empty() && near.start % STRETCH + near.len() <= STRETCH;
         let home = match is_small {
             _ if share.bytes >= NEEDS_NO_HOME => NO_HOME,
@@ -165,6 +180,13 @@ impl Budget {
             share.bytes > near.len().max(STRETCH) || share.is_home(near.start, near.len());
         if !is_covered && (is_small || claim.bytes > near.len().max(STRETCH)) {
             self.forced_fences.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn set_young_bytes(&self, share: &mut Share, bytes: usize) {
+        let change = bytes.wrapping_sub(std::mem::replace(&mut share.young_bytes, bytes));
+        if change != 0 {
+            self.young_bytes.fetch_add(change, Relaxed);
         }
     }
 
@@ -203,6 +225,7 @@ impl Budget {
     pub fn give_back(&self, share: &mut Share) {
         if !share.is_empty() {
             self.move_out(share);
+            self.set_young_bytes(share, 0);
             self.bytes.fetch_sub(std::mem::take(&mut share.bytes), Relaxed);
             self.shares.fetch_sub(1, Relaxed);
         }
@@ -215,6 +238,8 @@ impl Budget {
         let homes = homes.collect::<std::collections::BTreeSet<_>>().len();
         let bytes: usize = shares.iter().map(|share| share.bytes).sum();
         assert_eq!(self.claimed(), bytes + homes * STRETCH);
+        let young: usize = shares.iter().map(|share| share.young_bytes).sum();
+        assert_eq!(self.young_bytes.load(Relaxed), young);
         assert_eq!(self.shares.load(Relaxed), shares.len());
     }
 }
