@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import weir._abi as abi
 from weir._arguments import device_ordinal
+from weir._borrowed import BorrowedMemory
 from weir.buffer import array_interface
 from weir.errors import InvalidArgumentError, InvalidStateError
 
@@ -14,11 +15,11 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 
-class SharedMemory:
+class SharedMemory(BorrowedMemory):
     """Another process's device memory, valid until its `with` block ends."""
 
     def __init__(self, ptr: int, size: int) -> None:
-        self.ptr, self.size = ptr, size
+        super().__init__(ptr, size, stream=0)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
