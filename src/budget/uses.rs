@@ -49,13 +49,13 @@ impl Uses {
     /// The work so far of the streams declared on a block. One that a graph uses, or that another
     /// process has open, is refused. The block is about to move, so it can no longer be opened.
     pub fn of_ties(resource: ResourceRef<'_>, address: usize) -> Result<Self> {
-        let ties = resource.ties(address)?;
-        if !ties.stop_sharing() {
-            return Err(Error::InvalidState("the buffer is open in another process".into()));
-        }
-        let gate = ties.into_gate(|_, _| None);
+        let mut ties = resource.ties(address)?;
+        let (lease, gate) = (ties.take_lease(), ties.into_gate(|_, _| None));
         if gate.is_held_by_graph() {
             return Err(in_a_graph());
+        }
+        if lease.is_some_and(|lease| !lease.end_unless_open()) {
+            return Err(Error::InvalidState("the buffer is open in another process".into()));
         }
         Ok(Self(gate.tickets.as_slice().iter().map(|ticket| (None, ticket.clone())).collect()))
     }

@@ -39,6 +39,11 @@ impl Buffer {
                 }
             }
         }
+        // Its handles stop working now, though its resource hears of the free later.
+        if let Some(lease) = resource.as_ref().ties(address).ok().and_then(|mut it| it.take_lease())
+        {
+            lease.end();
+        }
         let destination = match may_block_on_others(resource.as_ref()) {
             true => Destination::Foreign,
             false => Destination::Resource,

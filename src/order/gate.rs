@@ -68,9 +68,9 @@ impl Ties {
         self.lease.get_or_insert_with(|| fresh.clone()).clone()
     }
 
-    /// Voids the block's handles, unless another process has it open. Says whether it could.
-    pub(crate) fn stop_sharing(&self) -> bool {
-        self.lease.as_ref().is_none_or(|lease| lease.end_unless_open())
+    /// For a copy of a block's ties, whose gate then leaves the lease as it is.
+    pub(crate) fn take_lease(&mut self) -> Option<Arc<Lease>> {
+        self.lease.take()
     }
 
     /// Starts the gate of a block that is being freed, fencing each declared stream and ending its lease.

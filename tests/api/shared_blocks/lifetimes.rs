@@ -1,6 +1,7 @@
 //! What becomes of a block that is freed, moved or released while another process has it.
 
 use super::*;
+use crate::buffers::Owned;
 use std::ptr::null;
 use weir_kit::isolated;
 
@@ -132,6 +133,41 @@ fn a_spillable_buffer_stays_on_the_device_while_it_is_open() {
     close(address).unwrap();
     call!(weir_spillable_spill(spillable)).unwrap();
     unsafe { (weir_spillable_destroy(spillable), weir_buffer_resource_release(budget)) };
+}
+
+#[test]
+fn a_buffer_that_a_graph_keeps_from_being_spillable_keeps_its_handles() {
+    let _gpu = gpu();
+    let (pool, stream) = (pool!(), Stream::new());
+    let budget = get!(weir_buffer_resource_create(pool.0, null(), -1, 1, null())).unwrap();
+    let device = Ref(unsafe { weir_buffer_resource_device_ref(budget) });
+    let capture = stream.capture(CaptureMode::Global);
+    let buffer = Owned::new(device, &stream, MIB);
+    let _graph = capture.end();
+    let handle = try_share(device, unsafe { weir_buffer_data(buffer.0) } as usize, MIB).unwrap();
+    refused(get!(weir_spillable_create(buffer.0)), WEIR_ERROR_INVALID_STATE, "graph");
+    close(open(&handle).unwrap()).unwrap();
+    drop(buffer);
+    unsafe { weir_buffer_resource_release(budget) };
+}
+
+#[test]
+fn a_destroyed_buffers_handles_stop_working_though_a_graph_holds_its_block() {
+    let _gpu = gpu();
+    let (pool, stream) = (pool!(max_size: BYTES), Stream::new());
+    let buffer = Owned::new(*pool, &stream, BYTES);
+    let capture = stream.capture(CaptureMode::Global);
+    call!(weir_buffer_fill(buffer.0, c"x".as_ptr().cast(), 1)).unwrap();
+    let graph = capture.end();
+    let handle = try_share(*pool, unsafe { weir_buffer_data(buffer.0) } as usize, BYTES).unwrap();
+    let address = open(&handle).unwrap();
+    drop(buffer);
+    refused(open(&handle), WEIR_ERROR_INVALID_STATE, FREED);
+    drop(graph);
+    eventually("the block was freed", || pool.statistics().live_bytes == 0);
+    refused(pool.try_allocate_sync(BYTES, 0), WEIR_ERROR_OUT_OF_MEMORY, "still open");
+    close(address).unwrap();
+    pool.cycle(&stream, BYTES);
 }
 
 fn a_freed_block_keeps_its_contents() {

@@ -20,7 +20,7 @@ use std::thread;
 use std::time::Duration;
 
 /// A dying process can lose its sockets while its kernels still run, so its blocks stay open until
-/// it has ended. If that cannot be seen, they stay for this long.
+/// it is seen to end, but no longer than this: one that has called `exec` lives on.
 const TIME_TO_DIE: Duration = Duration::from_secs(5);
 
 /// The connections whose sessions have not ended.
