@@ -4,11 +4,13 @@ use super::BufferResource;
 use super::descent::Pace;
 use super::items::{Items, Queue, Wish};
 use super::shelf::{Errand, State};
-use super::uses::Uses;
+use super::uses::{Uses, is_open_elsewhere};
 use crate::error::Error;
 use crate::resource::pool::PausedAddresses;
+use rustc_hash::FxHashSet;
 
-/// After this many buffers have failed to move, the rest are not tried.
+/// After this many buffers have failed to move, the rest are not tried. One that another process
+/// has open says nothing about the rest, and does not count.
 const MOST_FAILURES: usize = 16;
 
 /// The queues that give up buffers, after those that were asked to leave.
@@ -29,7 +31,8 @@ pub struct Eviction {
     /// Whether it stopped because no buffer was left to try.
     pub is_exhausted: bool,
     pub failure: Option<Error>,
-    failed: Vec<u64>,
+    failed: FxHashSet<u64>,
+    counted_failures: usize,
     /// The size of a buffer that found no room, after which only smaller ones are worth trying.
     refused_size: Option<usize>,
 }
@@ -42,7 +45,7 @@ impl Eviction {
         let is_spared =
             |id| items.get(id).wish == Some(Wish::Fetch) && !victims.contains(&Queue::Expected);
         match self.refused_size {
-            _ if self.failed.len() >= MOST_FAILURES => None,
+            _ if self.counted_failures >= MOST_FAILURES => None,
             Some(size) => items.smaller_than(size).find(|&id| is_untried(id) && !is_spared(id)),
             None => items
                 .oldest(&[Queue::Leaving], is_untried)
@@ -88,7 +91,8 @@ impl BufferResource {
                     if matches!(error, Error::OutOfMemory(_) | Error::Io(_)) {
                         pass.refused_size = Some(size);
                     }
-                    pass.failed.push(id);
+                    pass.failed.insert(id);
+                    pass.counted_failures += usize::from(!is_open_elsewhere(&error));
                     pass.failure = Some(error);
                 }
             }

@@ -13,6 +13,8 @@ use std::time::Duration;
 /// they wait for. But only it reports a failure, so a long wait ends in it.
 pub const LONGEST_POLLING: Duration = Duration::from_millis(20);
 
+const OPEN_ELSEWHERE: &str = "the buffer is open in another process";
+
 pub fn outside_capture(stream: &Active) -> Result<StreamId> {
     let cause = "a spillable buffer cannot be passed a capturing stream: acquire it before the \
                  capture, and give it back after the graph's last launch";
@@ -21,6 +23,10 @@ pub fn outside_capture(stream: &Active) -> Result<StreamId> {
 
 pub fn in_a_graph() -> Error {
     Error::InvalidState("a live graph uses the buffer's address".into())
+}
+
+pub fn is_open_elsewhere(refusal: &Error) -> bool {
+    matches!(refusal, Error::InvalidState(cause) if cause == OPEN_ELSEWHERE)
 }
 
 /// The latest ticket of each stream. Each has a timeline to itself: a shared one merges its fences
@@ -55,7 +61,7 @@ impl Uses {
             return Err(in_a_graph());
         }
         if lease.is_some_and(|lease| !lease.end_unless_open()) {
-            return Err(Error::InvalidState("the buffer is open in another process".into()));
+            return Err(Error::InvalidState(OPEN_ELSEWHERE.into()));
         }
         Ok(Self(gate.tickets.as_slice().iter().map(|ticket| (None, ticket.clone())).collect()))
     }

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::buffers::Owned;
+use crate::spilling::Budget;
 use std::ptr::null;
 use weir_kit::isolated;
 
@@ -133,6 +134,28 @@ fn a_spillable_buffer_stays_on_the_device_while_it_is_open() {
     close(address).unwrap();
     call!(weir_spillable_spill(spillable)).unwrap();
     unsafe { (weir_spillable_destroy(spillable), weir_buffer_resource_release(budget)) };
+}
+
+#[test]
+fn spilling_passes_over_any_number_of_buffers_that_are_open() {
+    let _gpu = gpu();
+    let (pool, stream) = (pool!(), Stream::new());
+    let budget = Budget::over(*pool);
+    let opened = [(); 20].map(|()| {
+        let spillable = budget.spillable(&stream, KIB);
+        let data = get!(weir_spillable_acquire(spillable, raw(&stream))).unwrap() as usize;
+        let address = open(&try_share(*pool, data, KIB).unwrap()).unwrap();
+        call!(weir_spillable_give_back(spillable, raw(&stream))).unwrap();
+        (spillable, address)
+    });
+    let newest = budget.spillable(&stream, MIB);
+    assert_eq!(get!(weir_buffer_resource_spill(budget.0, MIB)).unwrap(), MIB);
+    for (spillable, address) in opened {
+        stream.check(address, KIB, 1);
+        close(address).unwrap();
+        unsafe { weir_spillable_destroy(spillable) };
+    }
+    unsafe { weir_spillable_destroy(newest) };
 }
 
 #[test]
