@@ -13,6 +13,8 @@ if(WEIR_BUILD_CLI)
     set(made_by BUILD_DEPENDS weir_cargo)
   endif()
   install(PROGRAMS "${weir_command}" TYPE BIN ${made_by})
+  # In a folder of its own, since `weir run` may have to put that on the search path.
+  install(FILES "${weir_front}" DESTINATION "${CMAKE_INSTALL_LIBDIR}/weir" ${made_by})
 endif()
 
 install(EXPORT weir NAMESPACE weir:: FILE weir-targets.cmake DESTINATION "${package_folder}")

@@ -1,5 +1,6 @@
 //! The `weir` command.
 
+mod broken_pipe;
 mod doctor;
 mod gpu;
 mod input;
@@ -8,6 +9,7 @@ mod pool_arguments;
 mod progress;
 mod replay;
 mod report;
+mod run;
 
 use std::process::ExitCode;
 
@@ -17,6 +19,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "weir", version)]
 enum Command {
+    /// Run any CUDA program on Weir's pools, with no change and no rebuild.
+    Run(run::Arguments),
     /// Run an allocation log through Weir's device pool, and report memory and time.
     Replay(replay::Arguments),
     /// Write one HTML page about a log or a pool's snapshot.
@@ -27,12 +31,13 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Replay(arguments) => replay::run(&arguments),
-        Command::Report(arguments) => report::run(&arguments),
-        Command::Doctor => doctor::run(),
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Replay(arguments) => replay::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Report(arguments) => report::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Doctor => doctor::run().map(|()| ExitCode::SUCCESS),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) => {
             eprintln!("weir: {error:#}");
             ExitCode::FAILURE

@@ -26,7 +26,7 @@ pub struct PoolArguments {
     idle_timeout: Timeout,
 }
 
-fn limit(text: &str) -> Result<Size> {
+pub fn limit(text: &str) -> Result<Size> {
     let size = Size::parse(text)?;
     ensure!(size.of(1)? != Some(0), "a limit of 0 is ambiguous; write none for no limit");
     Ok(size)

@@ -43,7 +43,7 @@ macro_rules! table {
                     $name: find(concat!(stringify!($name), "\0").as_bytes()).map(|symbol| {
                         // SAFETY: the driver's symbol of this name has this signature.
                         unsafe {
-                            std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),*) -> i32>(symbol)
+                            std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),*) -> i32>(super::front::unhook(symbol))
                         }
                     }),
                 )*}

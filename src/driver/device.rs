@@ -4,6 +4,7 @@ use super::api::{self, Handle, PEER_ACCESS_ALREADY_ENABLED, api, call, check, co
 use super::stream::{OwnedStream, Stream};
 use crate::error::{Error, Result};
 use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
 use std::marker::PhantomData;
 
 pub use cudarc::driver::sys::CUdevice_attribute as Attribute;
@@ -126,10 +127,12 @@ impl Device {
 
     /// A non-blocking stream of Weir's own, on which synchronous calls run.
     pub fn private_stream(self) -> Result<Stream> {
-        static STREAMS: [OnceCell<OwnedStream>; MAX_DEVICES] =
-            [const { OnceCell::new() }; MAX_DEVICES];
+        static STREAMS: [Mutex<Option<OwnedStream>>; MAX_DEVICES] =
+            [const { Mutex::new(None) }; MAX_DEVICES];
         let context = self.context()?;
-        Ok(STREAMS[self.0 as usize].get_or_try_init(|| OwnedStream::new(context))?.stream())
+        let mut kept = STREAMS[self.0 as usize].lock();
+        let stream = kept.take().filter(|stream| !stream.is_lost());
+        Ok(kept.insert(stream.map_or_else(|| OwnedStream::new(context), Ok)?).stream())
     }
 
     fn is_active(self) -> Result<bool> {

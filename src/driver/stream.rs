@@ -4,6 +4,7 @@ use super::api::{
     Api, Handle, STREAM_CAPTURE_IMPLICIT, absent, api, call, code, failure, ready_api,
     stream_queries,
 };
+use super::reset::Era;
 use super::{Context, Event};
 use crate::error::Result;
 
@@ -118,13 +119,16 @@ impl Stream {
 
     /// Orders the stream's later work after the event.
     pub fn wait(self, event: &Event) -> Result<()> {
+        if event.is_lost() {
+            return Ok(());
+        }
         // SAFETY: both are alive.
         unsafe { call!(cuStreamWaitEvent(self.0, event.handle, 0)) }
     }
 }
 
 /// A non-blocking stream that Weir created.
-pub struct OwnedStream(Stream);
+pub struct OwnedStream(Stream, Era);
 
 impl OwnedStream {
     pub fn new(context: Context) -> Result<Self> {
@@ -133,7 +137,12 @@ impl OwnedStream {
         let mut stream = 0;
         // SAFETY: the result goes to a local.
         unsafe { call!(cuStreamCreate(&mut stream, NON_BLOCKING)) }?;
-        Ok(Self(Stream(stream)))
+        Ok(Self(Stream(stream), Era::of(context)))
+    }
+
+    /// Whether a reset of its context has destroyed it.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.1.is_over()
     }
 
     pub fn stream(&self) -> Stream {
@@ -143,6 +152,9 @@ impl OwnedStream {
 
 impl Drop for OwnedStream {
     fn drop(&mut self) {
+        if self.is_lost() {
+            return;
+        }
         // SAFETY: this object owns the stream. Its queued work still runs.
         let _ = unsafe { call!(cuStreamDestroy_v2(self.0.0)) };
     }

@@ -3,7 +3,7 @@
 use super::Bound;
 use crate::driver::{
     CaptureInfo, CaptureStatus, Context, Dependency, Device, Event, GraphNode, OwnedStream,
-    Relaxed, Stream,
+    Relaxed, Stream, front,
 };
 use crate::error::Result;
 use crate::sync::Mutex;
@@ -29,7 +29,7 @@ impl Capture {
     pub fn is_doomed(&self) -> bool {
         OPEN.lock()
             .iter()
-            .filter(|open| open.capture.id == self.id)
+            .filter(|open| open.capture.id == self.id && !open.witness.is_lost())
             .any(|open| matches!(open.witness.stream().capture_status(), Ok(CaptureStatus::Barred)))
     }
 
@@ -52,7 +52,7 @@ static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
 
 fn forget_ended(open: &mut Vec<Open>) {
     open.retain(|open| {
-        let ended = matches!(open.witness.stream().capture_status(), Ok(CaptureStatus::None));
+        let ended = open.witness.is_lost() || matches!(open.witness.stream().capture_status(), Ok(CaptureStatus::None));
         if ended {
             *open.capture.branches.lock() = FxHashMap::default();
         }
@@ -62,12 +62,13 @@ fn forget_ended(open: &mut Vec<Open>) {
 
 /// Whether a capture is known to be open on the context's device: one that Weir has seen, or one on
 /// a blocking stream, which bars the legacy stream. A primary context includes its green contexts.
+/// Under `weir run`, every capture of the process counts.
 pub fn any_open(context: Context) -> bool {
     let mut open = OPEN.lock();
     forget_ended(&mut open);
     let legacy = || context.enter().and_then(|_entered| Stream::LEGACY.capture_status());
     let is_here = |open: &Open| context.device().ok().is_none_or(|device| device == open.device);
-    open.iter().any(is_here) || matches!(legacy(), Ok(CaptureStatus::Barred))
+    front::any_capture_open() || open.iter().any(is_here) || matches!(legacy(), Ok(CaptureStatus::Barred))
 }
 
 /// A point in a capture: whatever the stream does next follows these nodes.

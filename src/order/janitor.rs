@@ -2,7 +2,7 @@
 //!
 //! One thread polls them. It starts with the first and ends with the last.
 
-use crate::driver::{life, process};
+use crate::driver::{life, process, reset};
 use crate::sync::{Mutex, this_thread, thread};
 use rustc_hash::FxHashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -80,6 +80,7 @@ fn start(state: &State) {
 /// Runs every task once, on this thread, and says if any is done. One that panics counts as done.
 /// No lock of Weir's may be held.
 pub fn run(effort: Effort) -> bool {
+    let _no_reset = reset::postpone();
     let tasks = STATE.lock().tasks.clone();
     let identity = |task: &Task| Arc::as_ptr(task).cast::<()>();
     let is_done = |task: &&Task| catch_unwind(AssertUnwindSafe(|| task(effort))).unwrap_or(true);

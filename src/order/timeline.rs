@@ -4,7 +4,7 @@
 //! or a higher one covers it, so events can be recorded rarely and forgotten freely.
 
 use super::{Bound, Ticket, capture, janitor};
-use crate::driver::{CaptureStatus, Context, Event, Relaxed};
+use crate::driver::{CaptureStatus, Context, Event, Relaxed, front};
 use crate::error::{Error, Result};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crate::sync::{Mutex, thread};
@@ -173,6 +173,7 @@ impl Timeline {
         if janitor::is_this_thread() || contexts.iter().any(|&context| capture::any_open(context)) {
             return Ok(false);
         }
+        let Some(_no_capture) = front::hold_captures() else { return Ok(false) };
         let closed: Vec<_> =
             timelines.iter().map(|timeline| (timeline, timeline.close())).collect();
         if known && Event::can_record_context() {
@@ -214,6 +215,7 @@ impl Timeline {
             self.thin_out(MOST_EVENTS / 2);
             spare = take().0;
         }
+        let spare = spare.filter(|event| !event.is_lost());
         spare.map_or_else(|| Event::new(self.context).map(Arc::new), Ok)
     }
 

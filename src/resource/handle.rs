@@ -5,7 +5,7 @@ use super::lent::Lent;
 use super::pool::Pool;
 use super::table::{Foreign, NATIVE, Vtable};
 use super::{Query, Resource, User, cannot_find_blocks, cannot_record_stream, property};
-use crate::driver::{Device, Stream};
+use crate::driver::{Device, Stream, front};
 use crate::error::{Error, Result};
 use crate::order::{Bound, Home, KeptStream, Lease, Ties, capture};
 use crate::size::Layout;
@@ -26,6 +26,7 @@ pub struct Node {
 impl Node {
     /// A resource that is a field of `owner`. Promoting a ref to it keeps the whole owner alive.
     pub fn member(resource: impl Resource, owner: Weak<Owner>) -> Self {
+        front::note_resource();
         let is_pool = (&resource as &dyn Any).is::<Pool>();
         Self { resource: Box::new(resource), is_pool, owner }
     }

@@ -155,6 +155,23 @@ impl Pool {
         Ok(statistics::read(pool, &store, &mut AllCaches::lock(&pool.caches, &store)))
     }
 
+    /// As [`Self::trim`], but only memory whose work has completed goes.
+    pub(crate) fn shed(&self, keep: usize) -> Result<usize> {
+        life::check()?;
+        let _relaxed = self.0.relax()?;
+        reclaim::shed(&self.0, &mut self.0.store.lock(), keep, Floor::NONE)
+    }
+
+    /// Has the idle timeout leave this many bytes held.
+    pub(crate) fn keep_when_idle(&self, bytes: usize) {
+        self.0.upkeep.keep_when_idle(bytes);
+    }
+
+    /// Whether an address lies in the pool's reservations or slabs.
+    pub(crate) fn covers(&self, address: usize) -> bool {
+        self.0.store.lock().covers(address)
+    }
+
     /// Makes each peak its present value.
     pub fn reset_peaks(&self) {
         let mut store = self.0.store.lock();

@@ -20,6 +20,8 @@ pub struct Upkeep {
     release_threshold: usize,
     initial_size: usize,
     idle_timeout: Option<Duration>,
+    /// What the idle timeout leaves, if that is more than the floor.
+    kept_when_idle: AtomicUsize,
     pool: Weak<Parts>,
     /// Whether the task exists. It changes only under the store's lock.
     running: AtomicBool,
@@ -49,8 +51,12 @@ impl Upkeep {
     pub fn new(properties: &PoolProperties, pool: Weak<Parts>) -> Self {
         let &PoolProperties { release_threshold, initial_size, idle_timeout, .. } = properties;
         let clock = Mutex::new(Clock { watching_since: None, moment: MOMENT, gave_way: None });
-        let (running, trims) = Default::default();
-        Self { release_threshold, initial_size, idle_timeout, pool, running, trims, clock }
+        let (kept_when_idle, running, trims) = Default::default();
+        Self { release_threshold, initial_size, idle_timeout, kept_when_idle, pool, running, trims, clock }
+    }
+
+    pub fn keep_when_idle(&self, bytes: usize) {
+        self.kept_when_idle.store(bytes, Relaxed);
     }
 
     /// What the pool keeps unless it is trimmed.
@@ -142,7 +148,8 @@ impl Upkeep {
         }
         let Ok(_relaxed) = pool.relax() else { return };
         let (held, lacking) = (store.held(), store.headroom_lacking());
-        let keep = self.floor().max(if timed_out { 0 } else { held.saturating_sub(lacking) });
+        let wanted = if timed_out { self.kept_when_idle.load(Relaxed) } else { usize::MAX };
+        let keep = self.floor().max(wanted.min(held.saturating_sub(lacking)));
         let floor = Floor { bytes: self.floor(), keeps_used: true };
         if idle_for.is_some()
             && held > keep

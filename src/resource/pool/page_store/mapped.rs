@@ -173,6 +173,10 @@ impl Mapped {
         self.space.site(layout, self.granule, spare, wide_gap, edges)
     }
 
+    pub(super) fn has_reserved(&self, address: usize) -> bool {
+        self.reservations.iter().any(|reservation| reservation.range().contains(&address))
+    }
+
     fn segment_of(&self, address: usize) -> usize {
         let mut ranges = self.reservations.iter().map(AddressRange::range);
         ranges.find(|range| range.contains(&address)).map_or(address, |range| range.start)

@@ -308,6 +308,13 @@ impl Store<'_> {
         }
     }
 
+    pub fn covers(&self, address: usize) -> bool {
+        match &self.state.backing {
+            Backing::Mapped(mapped) => mapped.has_reserved(address),
+            Backing::Slabs(slabs) => slabs.slab_at(address).is_some(),
+        }
+    }
+
     /// The pieces that lie wholly in a range, from the top down.
     pub fn pieces_in(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let below = move |end: usize| self.piece_at(end - 1).filter(|_| end > range.start);

@@ -1,0 +1,26 @@
+//! The library that `weir run` preloads. It serves a program's CUDA allocations from libweir's pools,
+//! and leaves every other call to the driver. `docs/run.md` describes the behaviour.
+//!
+//! Nothing here runs before the program asks for a driver function, and libweir is loaded by the
+//! first allocation.
+
+#[macro_use]
+mod driver;
+
+mod blocks;
+mod captures;
+mod device;
+mod hooks;
+#[path = "../../src/driver/front/interface.rs"]
+mod interface;
+mod lookup;
+mod process;
+mod release;
+mod settings;
+mod summary;
+mod variables;
+mod weir;
+
+// A preloaded libgcc_s would take the place of any newer one that the program brings.
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}

@@ -1,0 +1,36 @@
+//! `cuGetProcAddress`, and the forms of calls that take a null stream as the per-thread one.
+
+use super::pool::{allocate_on, free_on};
+use crate::calls::Out;
+use crate::status::{self, require};
+use std::ffi::{CStr, c_char};
+
+const PER_THREAD_FORMS: u64 = 2;
+
+fn per_thread(stream: usize) -> usize {
+    if stream == 0 { 2 } else { stream }
+}
+
+driver_calls! {
+    fn cuGetProcAddress_v2(name: *const c_char, out: Out<usize>, version: i32, flags: u64, missing: Out<u32>) {
+        require(!name.is_null() && version >= 12000 && flags <= PER_THREAD_FORMS, status::INVALID_VALUE)?;
+        let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+        let endings = ["_ptsz", "_v2", ""].into_iter().skip((flags != PER_THREAD_FORMS).into());
+        let mut forms = endings.map(|ending| format!("{name}{ending}"));
+        let found = forms.find_map(|form| super::all().find(|call| call.name == form));
+        missing.set_if_wanted(found.is_none().into());
+        out.set(found.map_or(0, |call| (call.address)()))
+    }
+
+    fn cuMemAllocAsync_ptsz(out: Out<usize>, bytes: usize, stream: usize) {
+        out.set(allocate_on(bytes, None, per_thread(stream))?)
+    }
+
+    fn cuMemAllocFromPoolAsync_ptsz(out: Out<usize>, bytes: usize, pool: usize, stream: usize) {
+        out.set(allocate_on(bytes, Some(pool), per_thread(stream))?)
+    }
+
+    fn cuMemFreeAsync_ptsz(address: usize, stream: usize) {
+        free_on(address, per_thread(stream))
+    }
+}
