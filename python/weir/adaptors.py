@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import multiprocessing
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -153,7 +154,9 @@ class LoggingAdaptor(Adaptor):
         auto_flush: Switch = False,
     ) -> None:
         name = None if path is None else os.fsencode(path)
-        auto_flush = switch(auto_flush, "auto_flush")
+        # A pool ends its workers by a signal, after which nothing could be flushed.
+        in_worker = multiprocessing.parent_process() is not None
+        auto_flush = switch(auto_flush, "auto_flush") or in_worker
         self._wrap(upstream, abi.logging_adaptor_create(ref_of(upstream), name, auto_flush))
 
     def flush(self) -> None:

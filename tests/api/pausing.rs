@@ -276,6 +276,47 @@ fn pinned_memory_follows_the_live_pages_and_stays_only_if_kept() {
 }
 
 #[test]
+fn a_device_that_registers_no_memory_is_paused_to_the_drivers_own() {
+    let Some((_gpu, sim)) = simulator() else { return };
+    sim.set("host_register", 0);
+    let (pool, stream, others) = (pool!(), Stream::new(), sim.get("pinned_bytes"));
+    let blocks = filled(*pool, &stream, &[18 * MIB]);
+    for (to, pinned) in [(HOST, 18 * MIB as u64), (DISK, 0)] {
+        pool.pause(to, 0).unwrap();
+        assert_eq!(sim.get("pinned_bytes") - others, pinned);
+        pool.resume().unwrap();
+        assert_eq!(sim.get("pinned_bytes"), others);
+    }
+    check_and_free(*pool, &stream, blocks);
+}
+
+#[test]
+fn a_forked_child_does_not_get_the_saved_contents() {
+    isolated(&[], || {
+        let withheld = || {
+            let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+            let (mut size, mut total) = (0, 0);
+            for words in maps.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()) {
+                match words[0] {
+                    "Rss:" => size = words[1].parse::<usize>().unwrap() * KIB,
+                    "VmFlags:" if words.contains(&"dc") => total += size,
+                    _ => {}
+                }
+            }
+            total
+        };
+        let _gpu = gpu();
+        let (pool, stream) = (pool!(), Stream::new());
+        let (blocks, others) = (filled(*pool, &stream, &[40 * MIB]), withheld());
+        pool.pause(HOST, 0).unwrap();
+        let paused = withheld();
+        pool.resume().unwrap();
+        assert!(paused >= others + 40 * MIB && paused >= withheld() + 40 * MIB);
+        check_and_free(*pool, &stream, blocks);
+    });
+}
+
+#[test]
 fn a_pause_is_refused_with_the_cause_and_changes_nothing() {
     let _gpu = gpu();
     let (pool, stream) = (pool!(), Stream::new());

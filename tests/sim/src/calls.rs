@@ -11,7 +11,7 @@ macro_rules! driver_calls {
         $(
             #[allow(non_snake_case)]
             mod $name {
-                pub static CALL: $crate::calls::Call = $crate::calls::Call::new(stringify!($name));
+                pub static CALL: $crate::calls::Call = $crate::calls::Call::new(stringify!($name), || super::$name as *const () as usize);
             }
 
             #[unsafe(no_mangle)]
@@ -77,6 +77,7 @@ struct Stripe(AtomicU64);
 
 pub struct Call {
     pub name: &'static str,
+    pub address: fn() -> usize,
     counts: [Stripe; 8],
 }
 
@@ -107,9 +108,9 @@ pub fn stop_injecting() {
 }
 
 impl Call {
-    pub const fn new(name: &'static str) -> Self {
+    pub const fn new(name: &'static str, address: fn() -> usize) -> Self {
         let counts = [const { Stripe(AtomicU64::new(0)) }; 8];
-        Self { name, counts }
+        Self { name, address, counts }
     }
 
     pub fn count(&self) -> u64 {
@@ -151,7 +152,7 @@ impl Call {
             return Err(options::STICKY_ERROR.get() as Code);
         }
         let ready =
-            INITIALIZED.load(Relaxed) || matches!(self.name, "cuInit" | "cuDriverGetVersion");
+            INITIALIZED.load(Relaxed) || matches!(self.name, "cuInit" | "cuDriverGetVersion" | "cuGetProcAddress_v2");
         status::require(ready, status::NOT_INITIALIZED)
     }
 

@@ -46,11 +46,17 @@ pub struct Region {
     pub freed: bool,
     /// For a graph allocation that no graph frees yet, the capture that made it.
     pub capture: Option<u64>,
+    pub buffer_id: u64,
+    pub sync_memops: bool,
+    /// For pinned memory, those of `cuMemHostGetFlags`.
+    pub host_flags: u32,
 }
 
 impl Region {
     pub fn new(start: usize, bytes: usize, kind: Kind, device: usize) -> Self {
-        Self { start, bytes, kind, device, physical: start, access: 0, freed: false, capture: None }
+        let (access, freed, capture, sync_memops) = Default::default();
+        let (physical, buffer_id, host_flags) = (start, crate::streams::fresh_id(), 3);
+        Self { start, bytes, kind, device, physical, access, freed, capture, buffer_id, sync_memops, host_flags }
     }
 
     pub fn end(&self) -> usize {
@@ -75,6 +81,8 @@ pub struct Page {
     pub bytes: usize,
     pub device: usize,
     pub mappings: usize,
+    /// The holds on its handle beyond the first.
+    pub retains: usize,
     pub released: bool,
     pub exportable: bool,
     pub exported: bool,
@@ -86,7 +94,7 @@ pub struct Page {
 impl Page {
     pub fn new(bytes: usize, device: usize) -> Self {
         let (mappings, released, exportable, exported, imported, origin) = Default::default();
-        Self { bytes, device, mappings, released, exportable, exported, imported, origin }
+        Self { bytes, device, mappings, retains: 0, released, exportable, exported, imported, origin }
     }
 }
 

@@ -121,7 +121,7 @@ fn copy_and_unmap(
     batches: &[Batch],
 ) -> Result<()> {
     let (stream, mut copied) = (state.start_copies(home)?, Vec::<Event>::new());
-    state.memory.grow_to(packing.bytes(), home.context, |memory, usable| {
+    state.memory.grow_to(packing.bytes(), home, |memory, usable| {
         let mut start = usable.start;
         for batch in &batches[copied.len()..] {
             let end = packing.offset_of(batch.range.end);

@@ -9,9 +9,19 @@ use crate::status::{self, Code, Result, require};
 use crate::{options, schedule, thread};
 
 fn allocate(out: Out<usize>, bytes: usize, kind: Kind) -> Result {
-    let (mut sim, device) = (lock(), thread::device()?);
+    out.set(0)?;
+    let mut sim = lock();
+    let device = sim.running_device()?;
     sim.require_no_strict_capture()?;
     out.set(sim.memory.allocate(bytes, kind, device)?)
+}
+
+fn allocate_pinned(out: Out<usize>, bytes: usize, flags: u32) -> Result {
+    const DEVICE_MAPPED: u32 = 2;
+    let mut address = 0;
+    allocate(Out::from(&raw mut address), bytes, Kind::Pinned)?;
+    lock().memory.regions.entry(address).and_modify(|region| region.host_flags = flags | DEVICE_MAPPED);
+    out.set(address)
 }
 
 /// The allocation that starts at an address which is being freed.
@@ -41,10 +51,12 @@ pub fn free(address: usize, accepted: fn(Kind) -> bool, otherwise: Code) -> Resu
 fn describe(out: &Out<usize>, attribute: u32, region: Region, address: usize) -> Result {
     let small = out.cast::<u32>();
     match attribute {
-        1 => out.set(if region.kind == Kind::Mapped { 0 } else { context_of(region.device) }),
+        1 => out.set(if matches!(region.kind, Kind::Mapped | Kind::Pooled(_)) { 0 } else { context_of(region.device) }),
         2 => small.set(if region.is_host() { 1 } else { 2 }), // memory type
         3 => out.set(address),                                // device pointer
         4 if region.is_host() || region.kind == Kind::Managed => out.set(address),
+        6 => small.set(region.sync_memops.into()),
+        7 => out.set(region.buffer_id as usize),
         8 => small.set((region.kind == Kind::Managed).into()),
         9 => small.set(region.device as u32),
         10 => small.set((region.kind == Kind::Device).into()), // legacy IPC
@@ -69,6 +81,13 @@ driver_calls! {
         allocate(out, bytes, Kind::Device)
     }
 
+    fn cuMemAllocPitch_v2(out: Out<usize>, pitch: Out<usize>, width: usize, height: usize, element: u32) {
+        require(matches!(element, 4 | 8 | 16), status::INVALID_VALUE)?;
+        let padded = width.checked_next_multiple_of(512).ok_or(status::OUT_OF_MEMORY)?;
+        allocate(out, padded.saturating_mul(height), Kind::Device)?;
+        pitch.set(padded)
+    }
+
     fn cuMemAllocManaged(out: Out<usize>, bytes: usize, flags: u32) {
         require(matches!(flags, 1 | 2), status::INVALID_VALUE)?;
         allocate(out, bytes, Kind::Managed)
@@ -82,12 +101,12 @@ driver_calls! {
         free(address, on_device, status::INVALID_VALUE)
     }
 
-    fn cuMemHostAlloc(out: Out<usize>, bytes: usize, _flags: u32) {
-        allocate(out, bytes, Kind::Pinned)
+    fn cuMemHostAlloc(out: Out<usize>, bytes: usize, flags: u32) {
+        allocate_pinned(out, bytes, flags)
     }
 
     fn cuMemAllocHost_v2(out: Out<usize>, bytes: usize) {
-        allocate(out, bytes, Kind::Pinned)
+        allocate_pinned(out, bytes, 0)
     }
 
     fn cuMemFreeHost(address: usize) {
@@ -97,7 +116,9 @@ driver_calls! {
     fn cuMemHostRegister_v2(address: usize, bytes: usize, _flags: u32) {
         let (mut sim, device) = (lock(), thread::device()?);
         sim.require_no_strict_capture()?;
+        require(options::HOST_REGISTER.on(), status::NOT_SUPPORTED)?;
         let end = address.checked_add(bytes).filter(|_| address != 0 && bytes != 0).ok_or(status::INVALID_VALUE)?;
+        require(sim.memory.region(address).is_none_or(|region| region.kind == Kind::Registered), status::INVALID_VALUE)?;
         require(sim.memory.overlapping(address..end).is_none(), status::HOST_MEMORY_ALREADY_REGISTERED)?;
         sim.memory.require_pinnable(bytes)?;
         sim.memory.insert(Region::new(address, bytes, Kind::Registered, device));
@@ -105,12 +126,26 @@ driver_calls! {
     }
 
     fn cuMemHostUnregister(address: usize) {
+        require(lock().memory.region(address).is_none_or(|region| region.kind != Kind::Pinned), status::INVALID_VALUE)?;
         free(address, |kind| kind == Kind::Registered, status::HOST_MEMORY_NOT_REGISTERED)
     }
 
     fn cuMemHostGetDevicePointer_v2(out: Out<usize>, address: usize, _flags: u32) {
         require(lock().memory.region(address).is_some_and(|r| r.is_host()), status::INVALID_VALUE)?;
         out.set(address)
+    }
+
+    fn cuMemHostGetFlags(flags: Out<u32>, address: usize) {
+        let region = lock().memory.region(address).filter(|region| region.is_host() || region.kind == Kind::Mapped);
+        flags.set(region.ok_or(status::INVALID_VALUE)?.host_flags)
+    }
+
+    fn cuPointerSetAttribute(value: In<u32>, attribute: u32, address: usize) {
+        let memory = &mut lock().memory;
+        let region = memory.region(address).filter(|_| attribute == 6).ok_or(status::INVALID_VALUE)?;
+        require(region.kind != Kind::Mapped, status::NOT_SUPPORTED)?;
+        memory.regions.insert(region.start, Region { sync_memops: value.get()? != 0, ..region });
+        Ok(())
     }
 
     fn cuMemGetAddressRange_v2(start: Out<usize>, bytes: Out<usize>, address: usize) {
@@ -131,7 +166,7 @@ driver_calls! {
             match (region, attribute) {
                 (Some(region), _) => describe(&out, attribute, region, address),
                 (None, 9) => out.cast::<i32>().set(-2), // no device
-                (None, 2 | 8 | 10 | 13 | 15) => out.cast::<u32>().set(0),
+                (None, 2 | 6 | 8 | 10 | 13 | 15) => out.cast::<u32>().set(0),
                 (None, _) => out.set(0),
             }?;
         }

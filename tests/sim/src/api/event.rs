@@ -19,7 +19,7 @@ enum Record {
 }
 
 pub struct Event {
-    device: usize,
+    pub device: usize,
     record: Record,
     timed: bool,
     /// When the host recorded it. The simulator has no device time.
@@ -51,7 +51,9 @@ fn outstanding(sim: &mut Sim, event: usize) -> Result<Clock> {
 driver_calls! {
     fn cuEventCreate(event: Out<usize>, flags: u32) {
         let timed = flags & DISABLE_TIMING == 0;
-        event.set(lock().events.insert(Event { device: thread::device()?, record: Record::Never, timed, time: None }))
+        let mut sim = lock();
+        let device = sim.running_device()?;
+        event.set(sim.events.insert(Event { device, record: Record::Never, timed, time: None }))
     }
 
     fn cuEventDestroy_v2(event: usize) {

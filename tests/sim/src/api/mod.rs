@@ -1,11 +1,13 @@
 //! The exported driver calls, a file for each topic.
 
 mod allocation;
-mod device;
+pub mod device;
+mod entry_points;
 pub mod event;
 pub mod graph;
 mod green;
 mod launch;
+mod lifetime;
 mod mapping;
 pub mod pool;
 mod sharing;
@@ -19,10 +21,12 @@ pub fn all() -> impl Iterator<Item = &'static Call> {
     let topics = [
         allocation::CALLS,
         device::CALLS,
+        entry_points::CALLS,
         event::CALLS,
         graph::CALLS,
         green::CALLS,
         launch::CALLS,
+        lifetime::CALLS,
         mapping::CALLS,
         pool::CALLS,
         sharing::CALLS,
