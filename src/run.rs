@@ -88,7 +88,8 @@ unsafe extern "C" fn create(request: &PoolRequest, out: &mut PoolFacts) -> Statu
         let device = Device::new(request.device)?;
         let properties = PoolProperties {
             device: request.device,
-            max_size: text(request.max_size).map_or(Ok(WEIR_UNLIMITED), |size| limit(size, device))?,
+            max_size: text(request.max_size)
+                .map_or(Ok(WEIR_UNLIMITED), |size| limit(size, device))?,
             idle_timeout: Some(IDLE_TIMEOUT),
             // Otherwise the last frees of a stream that falls silent would keep their pages.
             eager_fences: true,
@@ -120,7 +121,12 @@ fn are_all_peers(owner: Device) -> Result<bool> {
     others.try_fold(true, |all, other| Ok(all && Device::new(other)?.can_access(owner)?))
 }
 
-extern "C" fn allocate(id: PoolId, stream: Option<&usize>, shape: Shape, out: &mut usize) -> Status {
+extern "C" fn allocate(
+    id: PoolId,
+    stream: Option<&usize>,
+    shape: Shape,
+    out: &mut usize,
+) -> Status {
     answer(out, || {
         let layout = Layout::new(shape.bytes, shape.alignment)?;
         match stream {

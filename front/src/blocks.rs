@@ -85,7 +85,8 @@ impl Blocks {
     pub fn add(&mut self, address: usize, bytes: usize, kind: Kind, device: usize) {
         self.served[kind as usize] += 1;
         let number = self.served.iter().sum();
-        self.live.insert(address, Block { address, bytes, kind, device, number, sync_memops: false });
+        self.live
+            .insert(address, Block { address, bytes, kind, device, number, sync_memops: false });
         self.level(kind).into_iter().for_each(|level| level.raise(bytes));
         if kind == Kind::Ordered {
             let Ordered { used, reserved } = &mut self.ordered[device];

@@ -134,7 +134,8 @@ impl Device {
 
     #[cold]
     fn has_restarted(&self) -> bool {
-        let state = ask(|active| driver::cuDevicePrimaryCtxGetState(self.ordinal(), &mut 0, active));
+        let state =
+            ask(|active| driver::cuDevicePrimaryCtxGetState(self.ordinal(), &mut 0, active));
         state.is_ok_and(|active| active != 0)
     }
 
@@ -186,7 +187,8 @@ impl Device {
                 let (index, cause) = (self.index, failure.message());
                 say(&format!("the driver serves the {memory} of device {index}: {cause}"));
             };
-            let pool = Pool::new(weir, self.ordinal(), kind == Kind::Pinned).map_err(explain).ok()?;
+            let pool =
+                Pool::new(weir, self.ordinal(), kind == Kind::Pinned).map_err(explain).ok()?;
             if kind != Kind::Pinned {
                 pool.keep_when_idle(self.release_threshold());
                 let admitted = all().filter(|peer| *peers & (1 << peer.index) != 0);
@@ -199,7 +201,8 @@ impl Device {
     /// That of the default pool.
     pub fn release_threshold(&self) -> usize {
         const RELEASE_THRESHOLD: u32 = 4;
-        let read = |pool| ask(|bytes| driver::cuMemPoolGetAttribute(pool, RELEASE_THRESHOLD, bytes));
+        let read =
+            |pool| ask(|bytes| driver::cuMemPoolGetAttribute(pool, RELEASE_THRESHOLD, bytes));
         self.default_pool().and_then(|pool| read(pool).ok()).unwrap_or(0)
     }
 

@@ -90,7 +90,8 @@ fn real_dlsym() -> Dlsym {
         if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
     if REAL.load(Relaxed) == 0 {
         // SAFETY: both are C strings.
-        let found = unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr()) };
+        let found =
+            unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr()) };
         assert!(!found.is_null(), "weir run needs glibc's dlsym");
         REAL.store(found.expose_provenance(), Relaxed);
     }

@@ -56,11 +56,15 @@ pub fn after(block: &Block, stream: usize) -> Result {
     }
     let home = device::at(block.device);
     match ask(|context| driver::cuStreamGetCtx(stream, context)) {
-        Ok(context) if context == home.context() => take(block).map(|()| give_back(block, Some(stream))),
+        Ok(context) if context == home.context() => {
+            take(block).map(|()| give_back(block, Some(stream)))
+        }
         Ok(context) if home.is_active() => after_foreign(block, stream, context),
         Err(DEINITIALIZED) => take(block).and(Err(DEINITIALIZED)),
         // The block's context is gone, or the driver will not name the stream's.
-        _ => driver::cuStreamSynchronize(stream).and_then(|()| take(block)).map(|()| give_back(block, None)),
+        _ => driver::cuStreamSynchronize(stream)
+            .and_then(|()| take(block))
+            .map(|()| give_back(block, None)),
     }
 }
 
@@ -75,7 +79,9 @@ fn after_foreign(block: &Block, stream: usize, context: usize) -> Result {
         within(device::at(block.device).context(), || {
             let follower = ask(|follower| driver::cuStreamCreate(follower, NON_BLOCKING))?;
             let freed = driver::cuStreamWaitEvent(follower, event, 0).and_then(|()| take(block));
-            freed.inspect(|()| give_back(block, Some(follower))).and(driver::cuStreamDestroy_v2(follower))
+            freed
+                .inspect(|()| give_back(block, Some(follower)))
+                .and(driver::cuStreamDestroy_v2(follower))
         })
     });
     freed.and(driver::cuEventDestroy_v2(event))

@@ -51,7 +51,8 @@ fn claim(path: &Path) -> bool {
     }
     // SAFETY: the descriptor is open.
     let is_locked = unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } == 0;
-    let is_taken = !is_locked && std::io::Error::last_os_error().kind() == std::io::ErrorKind::WouldBlock;
+    let is_taken =
+        !is_locked && std::io::Error::last_os_error().kind() == std::io::ErrorKind::WouldBlock;
     let is_ours = !is_taken
         && file.metadata().is_ok_and(|now| now.len() == 0)
         && file.write_all(b"\n").is_ok();

@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 /// From this library's folder: in an installation, and in cargo's output.
-const PLACES: [&str; 2] = [concat!("../libweir.so.", env!("CARGO_PKG_VERSION_MAJOR")), "libweir.so"];
+const PLACES: [&str; 2] =
+    [concat!("../libweir.so.", env!("CARGO_PKG_VERSION_MAJOR")), "libweir.so"];
 
 /// The copy that serves: the program's own, if it had loaded one.
 static FIRST: OnceLock<&'static Services> = OnceLock::new();
@@ -140,7 +141,8 @@ impl Pool {
         let pointer = |text: Option<&CStr>| text.map_or(std::ptr::null(), CStr::as_ptr);
         let (max_size, log) =
             if pinned { (None, None) } else { (SETTINGS.max_size.as_deref(), SETTINGS.log()) };
-        let request = PoolRequest { device, pinned, max_size: pointer(max_size), log: pointer(log) };
+        let request =
+            PoolRequest { device, pinned, max_size: pointer(max_size), log: pointer(log) };
         let blank = PoolFacts { id: PoolId(0), cap: 0, mapped: false };
         // SAFETY: the request's texts are null or C strings.
         let facts = answer(blank, |facts| unsafe { (weir.create)(&request, facts) })?;
@@ -168,7 +170,8 @@ impl Pool {
     }
 
     pub fn usage(&self) -> Usage {
-        answer(Usage::default(), |usage| (self.weir.usage)(self.facts.id, usage)).unwrap_or_default()
+        answer(Usage::default(), |usage| (self.weir.usage)(self.facts.id, usage))
+            .unwrap_or_default()
     }
 
     /// Gives the bytes that went back.

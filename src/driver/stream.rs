@@ -165,15 +165,13 @@ impl OwnedStream {
         let _entered = context.enter()?;
         let mut stream = 0;
         // SAFETY: the result goes to a local.
-        unsafe { call!(cuStreamCreate(&mut stream, NON_BLOCKING)) }?;
+        unsafe { call!(cuStreamCreate(&mut stream, flags)) }?;
         Ok(Self(Stream(stream), Era::of(context)))
     }
 
     /// Whether a reset of its context has destroyed it.
     pub(crate) fn is_lost(&self) -> bool {
         self.1.is_over()
-        unsafe { call!(cuStreamCreate(&mut stream, flags)) }?;
-        Ok(Self(Stream(stream)))
     }
 
     pub fn stream(&self) -> Stream {

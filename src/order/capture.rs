@@ -52,7 +52,8 @@ static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
 
 fn forget_ended(open: &mut Vec<Open>) {
     open.retain(|open| {
-        let ended = open.witness.is_lost() || matches!(open.witness.stream().capture_status(), Ok(CaptureStatus::None));
+        let ended = open.witness.is_lost()
+            || matches!(open.witness.stream().capture_status(), Ok(CaptureStatus::None));
         if ended {
             *open.capture.branches.lock() = FxHashMap::default();
         }
@@ -68,7 +69,9 @@ pub fn any_open(context: Context) -> bool {
     forget_ended(&mut open);
     let legacy = || context.enter().and_then(|_entered| Stream::LEGACY.capture_status());
     let is_here = |open: &Open| context.device().ok().is_none_or(|device| device == open.device);
-    front::any_capture_open() || open.iter().any(is_here) || matches!(legacy(), Ok(CaptureStatus::Barred))
+    front::any_capture_open()
+        || open.iter().any(is_here)
+        || matches!(legacy(), Ok(CaptureStatus::Barred))
 }
 
 /// A point in a capture: whatever the stream does next follows these nodes.

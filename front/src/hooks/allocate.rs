@@ -27,7 +27,11 @@ impl Request {
         let pool = device.pool_to_serve(kind)?;
         let attempt = || pool.allocate(stream, kind.shape(bytes));
         let again = |failure: crate::weir::Failure| {
-            if failure.is_out_of_memory() && release::settle_deferred() { attempt() } else { Err(failure) }
+            if failure.is_out_of_memory() && release::settle_deferred() {
+                attempt()
+            } else {
+                Err(failure)
+            }
         };
         match attempt().or_else(again) {
             Ok(address) => {
@@ -35,7 +39,10 @@ impl Request {
                 out.set(address);
                 Some(Ok(()))
             }
-            Err(failure) if pool.cap() != usize::MAX && (failure.is_out_of_memory() || bytes > pool.cap()) => {
+            Err(failure)
+                if pool.cap() != usize::MAX
+                    && (failure.is_out_of_memory() || bytes > pool.cap()) =>
+            {
                 out.set(0);
                 Some(Err(OUT_OF_MEMORY))
             }
@@ -51,7 +58,9 @@ fn pass_on(pass: impl Fn() -> Result) -> Result {
 
 #[inline]
 fn synchronous(out: Out<usize>, bytes: usize, kind: Kind, pass: impl Fn() -> Result) -> Result {
-    Request { out, bytes, kind, stream: None }.serve(device::current).unwrap_or_else(|| pass_on(pass))
+    Request { out, bytes, kind, stream: None }
+        .serve(device::current)
+        .unwrap_or_else(|| pass_on(pass))
 }
 
 /// Without a pool, the call means the one that is current on the stream's device.

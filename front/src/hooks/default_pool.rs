@@ -75,7 +75,8 @@ hooks! {
     fn cuMemPoolTrimTo(pool: usize, keep: usize) |pass| {
         pass()?;
         let Some(device) = device::with_default_pool(pool) else { return Ok(()) };
-        if let Some(pool) = device.pool(Kind::Ordered) {
+        // A pool on slabs has no stream-ordered blocks, and returning a slab would wait.
+        if let Some(pool) = device.pool(Kind::Ordered).filter(|pool| pool.outlives_a_reset()) {
             let synchronous = pool.usage().live.saturating_sub(ordered(device).used.now);
             pool.shed(keep.saturating_add(synchronous));
         }

@@ -6,7 +6,9 @@ use crate::driver::Out;
 /// version that this library does not know is left as it is.
 fn replace(function: Out<usize>) {
     let found = function.get();
-    if let Some(hook) = super::all().find(|hook| found.is_some() && hook.real.address().ok() == found) {
+    if let Some(hook) =
+        super::all().find(|hook| found.is_some() && hook.real.address().ok() == found)
+    {
         function.set((hook.ours)());
     }
 }

@@ -14,7 +14,9 @@ pub(super) fn free(
     release: impl FnOnce(&Block) -> Result,
 ) -> Result {
     match block_with(address) {
-        Some(block) if block.address == address && accepted.contains(&block.kind) => release(&block),
+        Some(block) if block.address == address && accepted.contains(&block.kind) => {
+            release(&block)
+        }
         // To the driver, the first block of a slab is the whole slab.
         None if address == 0 || !device::is_pooled(address) => pass(),
         _ => Err(INVALID_VALUE),

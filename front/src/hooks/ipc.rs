@@ -15,7 +15,8 @@ const LAZY_PEER_ACCESS: u32 = 1;
 const ADVICE: &str = "run the exporting program with --pass-above SIZE, below the block's size";
 
 /// Tells this process's handles from others', whatever their process ids.
-static EXPORTER: LazyLock<u32> = LazyLock::new(|| RandomState::new().hash_one(std::process::id()) as u32);
+static EXPORTER: LazyLock<u32> =
+    LazyLock::new(|| RandomState::new().hash_one(std::process::id()) as u32);
 static IMPORTS: Mutex<Vec<Import>> = Mutex::new(Vec::new());
 
 /// `CUipcMemHandle`.
@@ -58,7 +59,8 @@ fn open(out: Out<usize>, handle: Handle, flags: u32, pass: impl Fn() -> Result) 
         out.set(import.address);
         return Ok(());
     }
-    let address = weir::open(weir, device.ordinal(), &shared).map_err(|failure| refuse(&failure.message()))?;
+    let address = weir::open(weir, device.ordinal(), &shared)
+        .map_err(|failure| refuse(&failure.message()))?;
     imports.push(Import { shared, device: device.index, address, opens: 1 });
     blocks().add(address, shared.bytes, Kind::Imported, device.index);
     out.set(address);
@@ -67,7 +69,8 @@ fn open(out: Out<usize>, handle: Handle, flags: u32, pass: impl Fn() -> Result) 
 
 pub fn close(block: &Block) -> Result {
     let mut imports = lock(&IMPORTS);
-    let index = imports.iter().position(|import| import.address == block.address).ok_or(INVALID_VALUE)?;
+    let index =
+        imports.iter().position(|import| import.address == block.address).ok_or(INVALID_VALUE)?;
     if imports[index].opens > 1 {
         imports[index].opens -= 1;
         return Ok(());

@@ -52,7 +52,16 @@ impl Upkeep {
         let &PoolProperties { release_threshold, initial_size, idle_timeout, .. } = properties;
         let clock = Mutex::new(Clock { watching_since: None, moment: MOMENT, gave_way: None });
         let (kept_when_idle, running, trims) = Default::default();
-        Self { release_threshold, initial_size, idle_timeout, kept_when_idle, pool, running, trims, clock }
+        Self {
+            release_threshold,
+            initial_size,
+            idle_timeout,
+            kept_when_idle,
+            pool,
+            running,
+            trims,
+            clock,
+        }
     }
 
     pub fn keep_when_idle(&self, bytes: usize) {

@@ -151,8 +151,8 @@ impl Call {
         if options::STICKY_ERROR.on() {
             return Err(options::STICKY_ERROR.get() as Code);
         }
-        let ready =
-            INITIALIZED.load(Relaxed) || matches!(self.name, "cuInit" | "cuDriverGetVersion" | "cuGetProcAddress_v2");
+        let ready = INITIALIZED.load(Relaxed)
+            || matches!(self.name, "cuInit" | "cuDriverGetVersion" | "cuGetProcAddress_v2");
         status::require(ready, status::NOT_INITIALIZED)
     }
 

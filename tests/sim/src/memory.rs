@@ -56,7 +56,19 @@ impl Region {
     pub fn new(start: usize, bytes: usize, kind: Kind, device: usize) -> Self {
         let (access, freed, capture, sync_memops) = Default::default();
         let (physical, buffer_id, host_flags) = (start, crate::streams::fresh_id(), 3);
-        Self { start, bytes, kind, device, physical, access, freed, capture, buffer_id, sync_memops, host_flags }
+        Self {
+            start,
+            bytes,
+            kind,
+            device,
+            physical,
+            access,
+            freed,
+            capture,
+            buffer_id,
+            sync_memops,
+            host_flags,
+        }
     }
 
     pub fn end(&self) -> usize {
@@ -94,7 +106,17 @@ pub struct Page {
 impl Page {
     pub fn new(bytes: usize, device: usize) -> Self {
         let (mappings, released, exportable, exported, imported, origin) = Default::default();
-        Self { bytes, device, mappings, retains: 0, released, exportable, exported, imported, origin }
+        Self {
+            bytes,
+            device,
+            mappings,
+            retains: 0,
+            released,
+            exportable,
+            exported,
+            imported,
+            origin,
+        }
     }
 }
 

@@ -97,7 +97,9 @@ impl<T, const TAG: usize> Handles<T, TAG> {
     }
 
     pub fn remove_if(&mut self, is_unwanted: impl Fn(&T) -> bool) {
-        self.live.retain(|&handle, object| !is_unwanted(object) || (self.recycled.push(handle), false).1);
+        self.live.retain(|&handle, object| {
+            !is_unwanted(object) || (self.recycled.push(handle), false).1
+        });
     }
 
     pub fn count(&self) -> usize {

@@ -86,9 +86,12 @@ impl Streams {
 
     /// The streams that have been created on a device.
     pub fn handles_on(&self, device: usize) -> Vec<usize> {
-        let handles = (0..self.created + self.recycled.len()).map(|index| FIRST_HANDLE + index * 16);
+        let handles =
+            (0..self.created + self.recycled.len()).map(|index| FIRST_HANDLE + index * 16);
         let stream = |handle| self.by_id.get(&slot(handle)?.load(Relaxed));
-        handles.filter(|&handle| stream(handle).is_some_and(|stream| stream.device == device)).collect()
+        handles
+            .filter(|&handle| stream(handle).is_some_and(|stream| stream.device == device))
+            .collect()
     }
 
     /// Finds a handle's stream, making a default stream on its first use.

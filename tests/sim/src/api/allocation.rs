@@ -20,7 +20,11 @@ fn allocate_pinned(out: Out<usize>, bytes: usize, flags: u32) -> Result {
     const DEVICE_MAPPED: u32 = 2;
     let mut address = 0;
     allocate(Out::from(&raw mut address), bytes, Kind::Pinned)?;
-    lock().memory.regions.entry(address).and_modify(|region| region.host_flags = flags | DEVICE_MAPPED);
+    lock()
+        .memory
+        .regions
+        .entry(address)
+        .and_modify(|region| region.host_flags = flags | DEVICE_MAPPED);
     out.set(address)
 }
 
@@ -51,7 +55,11 @@ pub fn free(address: usize, accepted: fn(Kind) -> bool, otherwise: Code) -> Resu
 fn describe(out: &Out<usize>, attribute: u32, region: Region, address: usize) -> Result {
     let small = out.cast::<u32>();
     match attribute {
-        1 => out.set(if matches!(region.kind, Kind::Mapped | Kind::Pooled(_)) { 0 } else { context_of(region.device) }),
+        1 => out.set(if matches!(region.kind, Kind::Mapped | Kind::Pooled(_)) {
+            0
+        } else {
+            context_of(region.device)
+        }),
         2 => small.set(if region.is_host() { 1 } else { 2 }), // memory type
         3 => out.set(address),                                // device pointer
         4 if region.is_host() || region.kind == Kind::Managed => out.set(address),

@@ -28,16 +28,21 @@ fn reset(sim: Locked, device: usize) -> Result {
     let work = sim.schedule.everything(Some(device));
     let sim = &mut *schedule::wait(sim, &work);
     let origins = sim.streams.by_id.iter().filter(|(_, stream)| stream.device == device);
-    let captures: Vec<_> = origins.filter_map(|(&id, stream)| Some((id, stream.capture.clone()?))).collect();
+    let captures: Vec<_> =
+        origins.filter_map(|(&id, stream)| Some((id, stream.capture.clone()?))).collect();
     for (id, branch) in captures {
         if sim.captures.get(&branch.capture).is_some_and(|capture| capture.origin == id) {
             _ = sim.end_capture(branch);
         }
     }
-    sim.streams.handles_on(device).into_iter().try_for_each(|stream| sim.streams.destroy(stream))?;
+    sim.streams
+        .handles_on(device)
+        .into_iter()
+        .try_for_each(|stream| sim.streams.destroy(stream))?;
     sim.events.remove_if(|event| event.device == device);
     let regions = sim.memory.regions.values().copied().filter(|region| region.device == device);
-    let lost: Vec<_> = regions.filter(|region| !matches!(region.kind, Kind::Mapped | Kind::Pooled(_))).collect();
+    let lost: Vec<_> =
+        regions.filter(|region| !matches!(region.kind, Kind::Mapped | Kind::Pooled(_))).collect();
     for region in lost {
         sim.memory.opened.retain(|_, opened| opened.0 != region.start);
         sim.memory.remove(region);

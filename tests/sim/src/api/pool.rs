@@ -91,26 +91,29 @@ pub fn allocate_on(bytes: usize, pool: Option<usize>, stream: usize) -> Result<u
 }
 
 pub fn free_on(address: usize, stream: usize) -> Result {
-        let sim = &mut *lock();
-        let id = sim.use_stream(stream)?;
-        let on_device = |kind| matches!(kind, Kind::Device | Kind::Pooled(_) | Kind::Imported);
-        // The driver refuses the block of a capture that made no graph, and that is no fault.
-        require(sim.memory.region(address).is_some() || !sim.memory.abandoned.contains(&address), status::INVALID_VALUE)?;
-        let mut region = allocation_at(sim, address, on_device).ok_or(status::INVALID_VALUE)?;
-        let free = Action::Free(region.start..region.end()).into();
-        if let Some(branch) = &sim.streams.get(id).capture {
-            require(region.capture.take().is_some(), status::INVALID_VALUE)?;
-            sim.memory.regions.insert(address, region);
-            // Every replay uses the block, so it lasts as long as the graph.
-            let owner = UserObject { references: 1, launches: Clock::default(), destructor: free };
-            let graph = sim.graphs.get(sim.captures[&branch.capture].graph)?;
-            graph.user_objects.push(sim.user_objects.insert(owner));
-            return Ok(());
-        }
-        sim.require_no_strict_capture()?;
-        region.freed = true;
+    let sim = &mut *lock();
+    let id = sim.use_stream(stream)?;
+    let on_device = |kind| matches!(kind, Kind::Device | Kind::Pooled(_) | Kind::Imported);
+    // The driver refuses the block of a capture that made no graph, and that is no fault.
+    require(
+        sim.memory.region(address).is_some() || !sim.memory.abandoned.contains(&address),
+        status::INVALID_VALUE,
+    )?;
+    let mut region = allocation_at(sim, address, on_device).ok_or(status::INVALID_VALUE)?;
+    let free = Action::Free(region.start..region.end()).into();
+    if let Some(branch) = &sim.streams.get(id).capture {
+        require(region.capture.take().is_some(), status::INVALID_VALUE)?;
         sim.memory.regions.insert(address, region);
-        sim.submit(stream, free)
+        // Every replay uses the block, so it lasts as long as the graph.
+        let owner = UserObject { references: 1, launches: Clock::default(), destructor: free };
+        let graph = sim.graphs.get(sim.captures[&branch.capture].graph)?;
+        graph.user_objects.push(sim.user_objects.insert(owner));
+        return Ok(());
+    }
+    sim.require_no_strict_capture()?;
+    region.freed = true;
+    sim.memory.regions.insert(address, region);
+    sim.submit(stream, free)
 }
 
 driver_calls! {
