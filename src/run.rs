@@ -90,7 +90,8 @@ unsafe extern "C" fn create(request: &PoolRequest, out: &mut PoolFacts) -> Statu
             device: request.device,
             max_size: text(request.max_size)
                 .map_or(Ok(WEIR_UNLIMITED), |size| limit(size, device))?,
-            idle_timeout: Some(IDLE_TIMEOUT),
+            // Unpinning stalls every thread's launches until the running kernels end.
+            idle_timeout: (!request.pinned).then_some(IDLE_TIMEOUT),
             // Otherwise the last frees of a stream that falls silent would keep their pages.
             eager_fences: true,
             backing: (!request.pinned && !are_all_peers(device)?).then_some(BackingKind::Slabs),

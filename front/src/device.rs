@@ -4,7 +4,7 @@ use crate::blocks::{Kind, MAX_DEVICES};
 use crate::driver::{self, Result, ask};
 use crate::process::{lock, say};
 use crate::weir::{self, Pool};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 
@@ -139,12 +139,18 @@ impl Device {
         state.is_ok_and(|active| active != 0)
     }
 
-    /// The driver copies between the ordinary memory of any two GPUs that are in use. Mapped pages
-    /// have to be opened to the other GPU for that.
     pub fn start(&self, context: usize) {
         self.context.store(context, Relaxed);
         self.active.store(true, Relaxed);
-        for other in all().filter(|other| other.index != self.index && other.context() != 0) {
+        self.join();
+    }
+
+    /// The driver copies between the ordinary memory of any two GPUs that are in use. Mapped pages
+    /// have to be opened to the other GPU for that.
+    pub fn join(&self) {
+        static IN_USE: AtomicU64 = AtomicU64::new(0);
+        let others = IN_USE.fetch_or(1 << self.index, AcqRel) & !(1 << self.index);
+        for other in all().filter(|other| others & (1 << other.index) != 0) {
             self.admit(other);
             other.admit(self);
         }

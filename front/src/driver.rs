@@ -132,6 +132,7 @@ real! {
     cuDeviceGetDefaultMemPool(pool: &mut usize, device: i32);
     cuDeviceGetMemPool(pool: &mut usize, device: i32);
     cuDevicePrimaryCtxGetState(device: i32, flags: &mut u32, active: &mut i32);
+    cuDevicePrimaryCtxRelease_v2(device: i32);
     cuDevicePrimaryCtxReset_v2(device: i32);
     cuEventCreate(event: &mut usize, flags: u32);
     cuEventDestroy_v2(event: usize);

@@ -2,6 +2,7 @@
 
 use crate::blocks::{Block, Kind, blocks};
 use crate::driver::{self, DEINITIALIZED, INVALID_VALUE, OUT_OF_MEMORY, Result, ask, within};
+use crate::interface::Usage;
 use crate::process::lock;
 use crate::{captures, device, weir};
 use std::sync::Mutex;
@@ -43,9 +44,23 @@ pub fn now(block: &Block) -> Result {
             take(block)?;
             give_back(block, None);
             settle_deferred();
+            if block.kind == Kind::Pinned {
+                shed_pinned(block.device);
+            }
             waited
         }
         Some(failed) => failed,
+    }
+}
+
+/// Unpinning waits for the GPU, so it happens only in a free that has just done so.
+fn shed_pinned(device: usize) {
+    const MOST_IDLE: usize = 1 << 30;
+    if let Some(pool) = device::at(device).pool(Kind::Pinned)
+        && let Usage { live, held } = pool.usage()
+        && held > live + MOST_IDLE
+    {
+        pool.shed(live + MOST_IDLE);
     }
 }
 

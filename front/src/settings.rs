@@ -22,9 +22,14 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     pass_above: var_os(variables::PASS_ABOVE)
         .and_then(|bytes| bytes.to_str()?.parse().ok())
         .unwrap_or(usize::MAX),
-    summary: var_os(variables::SUMMARY).is_some(),
+    summary: var_os(variables::SUMMARY).is_some() || are_leaks_wanted(),
     log: var_os(variables::LOG).map(PathBuf::from),
 });
+
+/// That aid reports when a pool is released, which these never are.
+fn are_leaks_wanted() -> bool {
+    var_os("WEIR_DEBUG").is_some_and(|aids| aids.to_string_lossy().to_lowercase().contains("leaks"))
+}
 
 fn c_string(text: OsString) -> Option<CString> {
     CString::new(text.into_vec()).ok()

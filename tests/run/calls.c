@@ -150,7 +150,8 @@ static void show_attributes(char* block, size_t bytes) {
   SHOW(value);
   SHOW(CU(cuMemRetainAllocationHandle, &value, block));
   SHOW(CU(cuMemHostGetFlags, &flags, block + 8));
-  SHOW(flags);
+  /* The driver calls a small block portable if a neighbour is. */
+  SHOW(flags & ~1U);
 }
 
 static void queries(void) {
@@ -288,10 +289,10 @@ static void resets(void) {
     MUST(cuMemFreeAsync, allocate_on(NULL, MIB), NULL);
     kit_fill(stream, kept, MIB, 9, 0);
     kit_synchronize(stream);
-    if (round != 1) {
-      SHOW(CU(cuDevicePrimaryCtxReset, 0));
-      SHOW(CU(cuMemAlloc, &block, 8));
-    }
+    if (round == 0) SHOW(CU(cuDevicePrimaryCtxReset, 0));
+    /* This is the call's first version, which also releases. */
+    if (round == 2) KIT_CALL(cuDevicePrimaryCtxReset, (int), (0));
+    SHOW(CU(cuMemAlloc, &block, 8));
     SHOW(CU(cuDevicePrimaryCtxRelease, 0));
     SHOW(CU(cuDevicePrimaryCtxGetState, 0, &flags, &active));
     SHOW(active);
@@ -444,5 +445,8 @@ int main(int count, char** arguments) {
                         helper = {"importer", importer};
   program = arguments[0];
   if (count > 1 && strcmp(arguments[1], helper.name) == 0) return run_scenario(helper.name, &helper, 1);
-  return run_scenario(arguments[1], all, COUNT(all));
+  do {
+    if (run_scenario(*++arguments, all, COUNT(all)) != 0) return 1;
+  } while (--count > 1);
+  return 0;
 }

@@ -44,6 +44,20 @@ static void the_release_threshold_keeps_them(void) {
   KIT_REQUIRE(free_on_the_card() > before - bytes / 2);
 }
 
+static void little_pinned_memory_stays_idle(void) {
+  uint64_t (*get)(const char*);
+  void* address = kit_symbol("weir_sim_get");
+  memcpy(&get, &address, sizeof address);
+  if (!get) {
+    puts("skipped: it needs the simulator");
+    return;
+  }
+  MUST(cuMemFreeHost, allocate_pinned(8 * MIB));
+  KIT_REQUIRE(get("pinned_bytes") >= 8 * MIB);
+  MUST(cuMemFreeHost, allocate_pinned(1026 * MIB));
+  KIT_REQUIRE(get("pinned_bytes") < 1025 * MIB);
+}
+
 static void a_free_in_a_capture_is_deferred(void) {
   kit_stream stream = kit_stream_create(), busy = kit_stream_create();
   char *block = allocate(MIB), *pinned = allocate_pinned(MIB), *target = allocate(MIB), *next;
@@ -192,7 +206,8 @@ int main(int count, char** arguments) {
   /* Those that need no options and check themselves come first, and are the ones listed. */
   static const scenario all[] = {SCENARIO(idle_pages_go_back),
                                  SCENARIO(the_release_threshold_keeps_them),
-                                 SCENARIO(a_free_in_a_capture_is_deferred),
+                                 SCENARIO(little_pinned_memory_stays_idle),
+SCENARIO(a_free_in_a_capture_is_deferred),
                                  SCENARIO(another_threads_frees_break_no_capture),
                                  SCENARIO(a_linked_pool_works_and_breaks_no_capture),
                                  SCENARIO(loads_and_launches_are_tried_again),
@@ -201,5 +216,5 @@ int main(int count, char** arguments) {
                                  SCENARIO(refused_importer),
                                  SCENARIO(useless_handles)};
   program = arguments[0];
-  return run_scenario(arguments[1], all, count > 1 ? COUNT(all) : 6);
+  return run_scenario(arguments[1], all, count > 1 ? COUNT(all) : 7);
 }

@@ -71,6 +71,11 @@ fn let_go(ordinal: i32, unheld: Result, pass: impl FnOnce() -> Result) -> Result
     Ok(())
 }
 
+fn create(ordinal: i32, pass: impl Fn() -> Result) -> Result {
+    process::leave_forks_alone();
+    release::with_room(pass).map(|()| device::named(ordinal).into_iter().for_each(Device::join))
+}
+
 hooks! {
     fn cuDevicePrimaryCtxRetain(context: Out<usize>, ordinal: i32) |pass| {
         let Some(device) = device::named(ordinal) else { return pass() };
@@ -91,7 +96,13 @@ hooks! {
     }
 
     fn cuDevicePrimaryCtxReset(ordinal: i32) |pass| {
-        reset_on_request(ordinal, pass)
+        // This first version also releases the context, if it is held.
+        let reset_alone = || driver::cuDevicePrimaryCtxReset_v2(ordinal);
+        let Some(device) = device::named(ordinal) else { return pass() };
+        reset_on_request(ordinal, reset_alone)?;
+        let is_held = *lock(&device.retains) > 0;
+        let release = || driver::cuDevicePrimaryCtxRelease_v2(ordinal);
+        if is_held { let_go(ordinal, Ok(()), release) } else { Ok(()) }
     }
 
     fn cuDevicePrimaryCtxReset_v2(ordinal: i32) |pass| {
@@ -111,6 +122,18 @@ hooks! {
         let known = lock(&GREEN).extract_if(.., |(known, _)| *known == green).next();
         pass()?;
         known.map_or(Ok(()), |(_, device)| let_go(device.ordinal(), Ok(()), || Ok(())))
+    }
+
+    fn cuCtxCreate_v2(out: usize, flags: u32, ordinal: i32) |pass| {
+        create(ordinal, pass)
+    }
+
+    fn cuCtxCreate_v3(out: usize, affinities: usize, count: i32, flags: u32, ordinal: i32) |pass| {
+        create(ordinal, pass)
+    }
+
+    fn cuCtxCreate_v4(out: usize, parameters: usize, flags: u32, ordinal: i32) |pass| {
+        create(ordinal, pass)
     }
 
     fn cuCtxDestroy_v2(context: usize) |pass| {

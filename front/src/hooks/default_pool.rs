@@ -93,15 +93,6 @@ hooks! {
         Ok(())
     }
 
-    fn cuDeviceGetDefaultMemPool(out: usize, ordinal: i32) |pass| {
-        // Its pool may be set up before it has a context.
-        pass().map(|()| _ = device::named(ordinal))
-    }
-
-    fn cuDeviceGetMemPool(out: usize, ordinal: i32) |pass| {
-        pass().map(|()| _ = device::named(ordinal))
-    }
-
     fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) |pass| {
         pass()?;
         let Some(device) = device::of_any_context()? else { return Ok(()) };

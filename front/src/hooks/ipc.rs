@@ -6,7 +6,7 @@ use crate::device::{self, Device};
 use crate::driver::{INVALID_CONTEXT, INVALID_VALUE, MAP_FAILED, NOT_SUPPORTED, Out, Result};
 use crate::interface::Shared;
 use crate::process::{lock, say};
-use crate::{release, weir};
+use crate::{captures, driver, release, weir};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{LazyLock, Mutex};
 
@@ -74,6 +74,10 @@ pub fn close(block: &Block) -> Result {
     if imports[index].opens > 1 {
         imports[index].opens -= 1;
         return Ok(());
+    }
+    // It may have been opened in a context of the program's own.
+    if device::current().is_none() {
+        captures::without_any(driver::cuCtxSynchronize);
     }
     release::now(block).map(|()| _ = imports.swap_remove(index))
 }

@@ -17,9 +17,6 @@ retried! {
     cuArray3DCreate_v2(array, description);
     cuMipmappedArrayCreate(array, description, levels);
     cuMemPoolCreate(pool, properties);
-    cuCtxCreate_v2(context, flags, device);
-    cuCtxCreate_v3(context, affinities, count, flags, device);
-    cuCtxCreate_v4(context, parameters, flags, device);
     cuCtxSetLimit(limit, value);
     cuStreamCreate(stream, flags);
     cuStreamCreateWithPriority(stream, flags, priority);

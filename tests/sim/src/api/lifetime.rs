@@ -70,6 +70,12 @@ driver_calls! {
         reset(lock(), ordinal(device)?)
     }
 
+    fn cuDevicePrimaryCtxReset(device: i32) {
+        let (mut sim, device) = (lock(), ordinal(device)?);
+        sim.devices[device].retains = sim.devices[device].retains.saturating_sub(1);
+        reset(sim, device)
+    }
+
     fn cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, active: Out<i32>) {
         let state = &lock().devices[ordinal(device)?];
         flags.set(0)?;
