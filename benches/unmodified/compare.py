@@ -56,7 +56,9 @@ def main() -> None:
     for name in alone:
         gain = statistics.median(alone[name]) / statistics.median(under[name])
         target = f"{SPEEDUPS[name]}x: {verdict(gain >= SPEEDUPS[name])}" if name in SPEEDUPS else ""
-        print(f"| {name} | {spread(alone[name])} | {spread(under[name])} | {gain:.2f}x | {target} |")
+        print(
+            f"| {name} | {spread(alone[name])} | {spread(under[name])} | {gain:.2f}x | {target} |"
+        )
 
     pairs = zip(under["launch"], under["launch past the front"], strict=True)
     launch = statistics.median(100 * (through / past - 1) for through, past in pairs)

@@ -1,5 +1,5 @@
-// An ordinary CUDA program, which knows nothing of Weir. It prints `name,microseconds` for each case.
-// With an argument it stops after its first allocation.
+// An ordinary CUDA program, which knows nothing of Weir. It prints `name,microseconds` for each
+// case. With an argument it stops after its first allocation.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <thrust/device_vector.h>
@@ -58,14 +58,15 @@ void sort_and_sum(int count) {
   thrust::device_vector<int> keys(count);
   thrust::sequence(keys.rbegin(), keys.rend());
   thrust::sort(keys.begin(), keys.end());
-  require(keys[5] == 5 && thrust::reduce(keys.begin(), keys.end(), 0LL) == 1LL * count * (count - 1) / 2,
+  require(keys[5] == 5 &&
+              thrust::reduce(keys.begin(), keys.end(), 0LL) == 1LL * count * (count - 1) / 2,
           "the sorted keys");
 }
 
 __global__ void nothing() {}
 
-// Launch times differ more between processes than the target allows. So one process alternates between
-// the function that the program is given and the driver's own, which glibc's dlsym finds.
+// Launch times differ more between processes than the target allows. So one process alternates
+// between the function that the program is given and the driver's own, which glibc's dlsym finds.
 void compare_launches(cudaStream_t stream) {
   using Launch = decltype(&cuLaunchKernel);
   void* glibc = dlopen("libc.so.6", RTLD_LAZY);
@@ -80,7 +81,8 @@ void compare_launches(cudaStream_t stream) {
   for (int batch = 0; batch < 1200; ++batch) {
     const int which = (batch + batch / 2) % 2;
     times[which].push_back(each_of(100, [&] {
-      require(launches[which](kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr) == 0, "a launch");
+      require(launches[which](kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr) == 0,
+              "a launch");
     }));
     check(cudaStreamSynchronize(stream));
   }

@@ -36,6 +36,25 @@ def test_the_command_and_the_library_have_the_packages_version():
     assert weir.library_version() == weir.__version__
 
 
+UNMODIFIED = """
+import ctypes
+cuda, context, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+assert cuda.cuCtxSetCurrent(context) == 0
+assert cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(100)) == 0
+import weir
+weir.Buffer(100, weir.DevicePool())
+assert len({line.split()[-1] for line in open("/proc/self/maps") if "/libweir.so" in line}) == 1
+"""
+
+
+def test_weir_run_serves_a_program_from_the_packages_one_library():
+    command = ["weir", "run", "--summary", "--", sys.executable, "-c", UNMODIFIED]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "served: 1 device, 0 stream-ordered, 0 pinned; passed on: 0" in result.stderr
+
+
 def test_a_plain_compiler_can_link_against_the_package(tmp_path):
     source = tmp_path / "main.c"
     source.write_text(

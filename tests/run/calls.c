@@ -1,5 +1,5 @@
-/* Makes driver calls and prints every result that a correct program could depend on. The output must
- * be the same with and without `weir run`. */
+/* Makes driver calls and prints every result that a correct program could depend on. The output
+ * must be the same with and without `weir run`. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sys/wait.h>
@@ -444,7 +444,8 @@ int main(int count, char** arguments) {
                                  {"threads_and_a_fork", threads_and_a_fork}},
                         helper = {"importer", importer};
   program = arguments[0];
-  if (count > 1 && strcmp(arguments[1], helper.name) == 0) return run_scenario(helper.name, &helper, 1);
+  if (count > 1 && strcmp(arguments[1], helper.name) == 0)
+    return run_scenario(helper.name, &helper, 1);
   do {
     if (run_scenario(*++arguments, all, COUNT(all)) != 0) return 1;
   } while (--count > 1);

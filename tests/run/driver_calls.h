@@ -37,8 +37,9 @@ static inline any_function find(const char* name, uint64_t form) {
   return found;
 }
 
-#define CALL_WITH(form, name, a, b, c, d, e, ...) \
-  ((driver_function)find(#name, form))((size_t)(a), (size_t)(b), (size_t)(c), (size_t)(d), (size_t)(e))
+#define CALL_WITH(form, name, a, b, c, d, e, ...)                                          \
+  ((driver_function)find(#name, form))((size_t)(a), (size_t)(b), (size_t)(c), (size_t)(d), \
+                                       (size_t)(e))
 /* CU(cuMemAlloc, &block, 100) gives the driver's code. */
 #define CU(...) CALL_WITH(0, __VA_ARGS__, 0, 0, 0, 0, 0, 0)
 #define CU_PER_THREAD(...) CALL_WITH(PER_THREAD_FORM, __VA_ARGS__, 0, 0, 0, 0, 0, 0)

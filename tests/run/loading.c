@@ -1,4 +1,5 @@
-/* Makes one allocation through a driver that is linked, or else opened by the name that is given. */
+/* Makes one allocation through a driver that is linked, or else opened by the name that is given.
+ */
 #define _GNU_SOURCE
 #include <weir_kit.h>
 
@@ -15,7 +16,8 @@ int main(int count, char** arguments) {
   void *context, *block;
   Dl_info file;
 #ifndef LINKED
-  /* With no driver loaded, none of its names exists, and the next `puts` is still the C library's. */
+  /* With no driver loaded, none of its names exists, and the next `puts` is still the C library's.
+   */
   KIT_REQUIRE(!dlsym(RTLD_DEFAULT, "cuMemAlloc_v2") && dlerror());
   KIT_REQUIRE(dladdr(dlsym(RTLD_NEXT, "puts"), &file) && strstr(file.dli_fname, "libc"));
   KIT_REQUIRE(!dlopen("libweir.so.0", RTLD_LAZY | RTLD_NOLOAD));

@@ -99,7 +99,8 @@ static void another_threads_frees_break_no_capture(void) {
   } while (pthread_tryjoin_np(thread, NULL) != 0);
 }
 
-/* Without `weir run`, the trim's context fence would break this capture, which Weir has not seen. */
+/* Without `weir run`, the trim's context fence would break this capture, which Weir has not seen.
+ */
 static void a_linked_pool_works_and_breaks_no_capture(void) {
   kit_stream stream = kit_stream_create(), captured = kit_stream_create();
   char* target = allocate(KIB);
@@ -207,7 +208,7 @@ int main(int count, char** arguments) {
   static const scenario all[] = {SCENARIO(idle_pages_go_back),
                                  SCENARIO(the_release_threshold_keeps_them),
                                  SCENARIO(little_pinned_memory_stays_idle),
-SCENARIO(a_free_in_a_capture_is_deferred),
+                                 SCENARIO(a_free_in_a_capture_is_deferred),
                                  SCENARIO(another_threads_frees_break_no_capture),
                                  SCENARIO(a_linked_pool_works_and_breaks_no_capture),
                                  SCENARIO(loads_and_launches_are_tried_again),
