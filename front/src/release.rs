@@ -141,7 +141,8 @@ pub fn with_room(call: impl Fn() -> Result) -> Result {
     #[cold]
     fn make_room() -> bool {
         settle_deferred();
-        device::pools().map(|pool| pool.trim(0)).count() > 0
+        device::pools().for_each(|pool| _ = pool.trim(0));
+        device::pools().next().is_some()
     }
     match call() {
         // Even if nothing went back now: the idle timeout or another thread may just have done it.

@@ -48,7 +48,7 @@ assert len({line.split()[-1] for line in open("/proc/self/maps") if "/libweir.so
 """
 
 
-def test_weir_run_serves_a_program_from_the_packages_one_library():
+def test_weir_run_serves_a_program_from_the_packages_one_library(driver):
     command = ["weir", "run", "--summary", "--", sys.executable, "-c", UNMODIFIED]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
