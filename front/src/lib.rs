@@ -11,6 +11,7 @@ mod blocks;
 mod captures;
 mod device;
 mod hooks;
+#[allow(dead_code, reason = "Rust 1.88 does not count uses in unnamed constants")]
 #[path = "../../src/driver/front/interface.rs"]
 mod interface;
 mod lookup;
