@@ -15,12 +15,16 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 #[derive(Default)]
 pub struct Device {
     pub retains: usize,
+    /// Until the next retain.
+    pub was_reset: bool,
     /// A bit for each device whose ordinary allocations this one may use.
     pub peers: u8,
     /// Everything put on the legacy stream, and on the streams that synchronize with it.
     pub legacy: Clock,
     pub blocking: Clock,
     pub default_pool: Option<usize>,
+    /// The pool that the program has made current in its place.
+    pub current_pool: Option<usize>,
 }
 
 #[derive(Default)]
@@ -90,6 +94,12 @@ impl<T, const TAG: usize> Handles<T, TAG> {
         self.get(handle)?;
         self.recycled.push(handle);
         self.live.remove(&handle).ok_or(status::INVALID_HANDLE)
+    }
+
+    pub fn remove_if(&mut self, is_unwanted: impl Fn(&T) -> bool) {
+        self.live.retain(|&handle, object| {
+            !is_unwanted(object) || (self.recycled.push(handle), false).1
+        });
     }
 
     pub fn count(&self) -> usize {

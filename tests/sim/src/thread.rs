@@ -1,5 +1,6 @@
 //! What the driver keeps for each thread. None of it has a destructor, so it outlives the caller's own.
 
+use crate::api::device::{context_of, device_of};
 use crate::options::MAX_DEVICES;
 use crate::status::{self, Result};
 use crate::work::Callback;
@@ -14,8 +15,8 @@ pub struct Thread {
     pub interruption: Cell<Option<(&'static str, Callback)>>,
     /// The id of this thread's default stream on each device, or 0 before its first use.
     pub default_streams: [Cell<u64>; MAX_DEVICES],
-    /// The context stack, as devices.
-    contexts: [Cell<u8>; 64],
+    /// The context stack. A green context stands there as the primary one.
+    contexts: [Cell<usize>; 64],
     depth: Cell<usize>,
 }
 
@@ -43,22 +44,27 @@ impl Thread {
         self.id.get()
     }
 
-    pub fn device(&self) -> Result<usize> {
+    fn context(&self) -> Result<usize> {
         let top = self.depth.get().checked_sub(1);
-        Ok(self.contexts[top.ok_or(status::INVALID_CONTEXT)?].get().into())
+        Ok(self.contexts[top.ok_or(status::INVALID_CONTEXT)?].get())
     }
 
-    pub fn push(&self, device: usize) -> Result {
+    pub fn device(&self) -> Result<usize> {
+        Ok((self.context()? - context_of(0)) / 16)
+    }
+
+    pub fn push(&self, context: usize) -> Result {
+        device_of(context)?;
         let slot = self.contexts.get(self.depth.get());
-        slot.ok_or(status::OUT_OF_MEMORY)?.set(device as u8);
+        slot.ok_or(status::OUT_OF_MEMORY)?.set(context & !8);
         self.depth.set(self.depth.get() + 1);
         Ok(())
     }
 
     pub fn pop(&self) -> Result<usize> {
-        let device = self.device()?;
+        let context = self.context()?;
         self.depth.set(self.depth.get() - 1);
-        Ok(device)
+        Ok(context)
     }
 }
 
@@ -69,6 +75,10 @@ pub fn with<T>(body: impl FnOnce(&Thread) -> T) -> T {
 
 pub fn id() -> u64 {
     with(Thread::id)
+}
+
+pub fn context() -> Result<usize> {
+    with(Thread::context)
 }
 
 /// The device of the current context.

@@ -99,41 +99,24 @@ driver_calls! {
         can.set((ordinal(device)? != ordinal(peer)? && options::PEER_ACCESS.on()).into())
     }
 
-    fn cuDevicePrimaryCtxRetain(context: Out<usize>, device: i32) {
-        let device = ordinal(device)?;
-        lock().devices[device].retains += 1;
-        context.set(context_of(device))
-    }
-
-    fn cuDevicePrimaryCtxRelease_v2(device: i32) {
-        let retains = &mut lock().devices[ordinal(device)?].retains;
-        *retains = retains.checked_sub(1).ok_or(status::INVALID_CONTEXT)?;
-        Ok(())
-    }
-
-    fn cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, active: Out<i32>) {
-        flags.set(0)?;
-        active.set((lock().devices[ordinal(device)?].retains > 0).into())
-    }
-
     fn cuCtxGetCurrent(context: Out<usize>) {
-        context.set(thread::device().map_or(0, context_of))
+        context.set(thread::context().unwrap_or(0))
     }
 
     fn cuCtxSetCurrent(context: usize) {
-        let device = (context != 0).then(|| device_of(context)).transpose()?;
+        (context != 0).then(|| device_of(context)).transpose()?;
         thread::with(|thread| {
             _ = thread.pop();
-            device.map_or(Ok(()), |device| thread.push(device))
+            if context == 0 { Ok(()) } else { thread.push(context) }
         })
     }
 
     fn cuCtxPushCurrent_v2(context: usize) {
-        thread::with(|thread| thread.push(device_of(context)?))
+        thread::with(|thread| thread.push(context))
     }
 
     fn cuCtxPopCurrent_v2(context: Out<usize>) {
-        context.set_if_wanted(context_of(thread::with(thread::Thread::pop)?));
+        context.set_if_wanted(thread::with(thread::Thread::pop)?);
         Ok(())
     }
 
@@ -142,7 +125,8 @@ driver_calls! {
     }
 
     fn cuCtxSynchronize() {
-        let (mut sim, device) = (lock(), thread::device()?);
+        let mut sim = lock();
+        let device = sim.running_device()?;
         sim.require_no_capture_on(device)?;
         let work = sim.schedule.everything(Some(device));
         drop(schedule::wait(sim, &work));

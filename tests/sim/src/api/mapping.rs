@@ -107,9 +107,20 @@ driver_calls! {
         out.set(lock().memory.add_page(page)?)
     }
 
+    fn cuMemRetainAllocationHandle(out: Out<usize>, address: usize) {
+        let mut sim = lock();
+        let region = sim.memory.region(address).filter(|region| region.kind == Kind::Mapped);
+        let handle = region.ok_or(status::INVALID_VALUE)?.physical;
+        sim.memory.update_page(handle, |page| page.retains += usize::from(!std::mem::take(&mut page.released)));
+        out.set(handle)
+    }
+
     fn cuMemRelease(handle: usize) {
         let mut sim = lock();
-        page(&sim, handle)?;
+        if page(&sim, handle)?.retains > 0 {
+            sim.memory.update_page(handle, |page| page.retains -= 1);
+            return Ok(());
+        }
         sim.memory.update_page(handle, |page| (page.released, page.origin) = (true, None));
         Ok(())
     }

@@ -77,6 +77,45 @@ fn allocate(sim: &mut Sim, bytes: usize, pool: usize, stream: usize) -> Result<u
     Ok(address)
 }
 
+fn current_pool(sim: &mut Sim, device: usize) -> Result<usize> {
+    sim.devices[device].current_pool.map_or_else(|| default_pool(sim, device), Ok)
+}
+
+/// Without a pool, from the one that is current on the stream's device.
+pub fn allocate_on(bytes: usize, pool: Option<usize>, stream: usize) -> Result<usize> {
+    let mut sim = lock();
+    let id = sim.use_stream(stream)?;
+    let device = sim.streams.get(id).device;
+    let pool = pool.map_or_else(|| current_pool(&mut sim, device), Ok)?;
+    allocate(&mut sim, bytes, pool, stream)
+}
+
+pub fn free_on(address: usize, stream: usize) -> Result {
+    let sim = &mut *lock();
+    let id = sim.use_stream(stream)?;
+    let on_device = |kind| matches!(kind, Kind::Device | Kind::Pooled(_) | Kind::Imported);
+    // The driver refuses the block of a capture that made no graph, and that is no fault.
+    require(
+        sim.memory.region(address).is_some() || !sim.memory.abandoned.contains(&address),
+        status::INVALID_VALUE,
+    )?;
+    let mut region = allocation_at(sim, address, on_device).ok_or(status::INVALID_VALUE)?;
+    let free = Action::Free(region.start..region.end()).into();
+    if let Some(branch) = &sim.streams.get(id).capture {
+        require(region.capture.take().is_some(), status::INVALID_VALUE)?;
+        sim.memory.regions.insert(address, region);
+        // Every replay uses the block, so it lasts as long as the graph.
+        let owner = UserObject { references: 1, launches: Clock::default(), destructor: free };
+        let graph = sim.graphs.get(sim.captures[&branch.capture].graph)?;
+        graph.user_objects.push(sim.user_objects.insert(owner));
+        return Ok(());
+    }
+    sim.require_no_strict_capture()?;
+    region.freed = true;
+    sim.memory.regions.insert(address, region);
+    sim.submit(stream, free)
+}
+
 driver_calls! {
     fn cuMemPoolCreate(pool: Out<usize>, properties: In<Properties>) {
         require(options::MEMORY_POOLS.on(), status::NOT_SUPPORTED)?;
@@ -89,6 +128,7 @@ driver_calls! {
     fn cuMemPoolDestroy(pool: usize) {
         let mut sim = lock();
         require(sim.devices.iter().all(|device| device.default_pool != Some(pool)), status::INVALID_VALUE)?;
+        sim.devices.iter_mut().for_each(|device| _ = device.current_pool.take_if(|current| *current == pool));
         sim.pools.remove(pool).map(drop)
     }
 
@@ -127,38 +167,26 @@ driver_calls! {
         lock().pools.get(pool).map(drop)
     }
 
+    fn cuDeviceGetMemPool(pool: Out<usize>, device: i32) {
+        pool.set(current_pool(&mut lock(), ordinal(device)?)?)
+    }
+
+    fn cuDeviceSetMemPool(device: i32, pool: usize) {
+        let (mut sim, device) = (lock(), ordinal(device)?);
+        require(sim.pools.get(pool)?.device == device, status::INVALID_VALUE)?;
+        sim.devices[device].current_pool = Some(pool);
+        Ok(())
+    }
+
     fn cuMemAllocFromPoolAsync(out: Out<usize>, bytes: usize, pool: usize, stream: usize) {
-        out.set(allocate(&mut lock(), bytes, pool, stream)?)
+        out.set(allocate_on(bytes, Some(pool), stream)?)
     }
 
     fn cuMemAllocAsync(out: Out<usize>, bytes: usize, stream: usize) {
-        let mut sim = lock();
-        let id = sim.use_stream(stream)?;
-        let device = sim.streams.get(id).device;
-        let pool = default_pool(&mut sim, device)?;
-        out.set(allocate(&mut sim, bytes, pool, stream)?)
+        out.set(allocate_on(bytes, None, stream)?)
     }
 
     fn cuMemFreeAsync(address: usize, stream: usize) {
-        let sim = &mut *lock();
-        let id = sim.use_stream(stream)?;
-        let on_device = |kind| matches!(kind, Kind::Device | Kind::Pooled(_) | Kind::Imported);
-        // The driver refuses the block of a capture that made no graph, and that is no fault.
-        require(sim.memory.region(address).is_some() || !sim.memory.abandoned.contains(&address), status::INVALID_VALUE)?;
-        let mut region = allocation_at(sim, address, on_device).ok_or(status::INVALID_VALUE)?;
-        let free = Action::Free(region.start..region.end()).into();
-        if let Some(branch) = &sim.streams.get(id).capture {
-            require(region.capture.take().is_some(), status::INVALID_VALUE)?;
-            sim.memory.regions.insert(address, region);
-            // Every replay uses the block, so it lasts as long as the graph.
-            let owner = UserObject { references: 1, launches: Clock::default(), destructor: free };
-            let graph = sim.graphs.get(sim.captures[&branch.capture].graph)?;
-            graph.user_objects.push(sim.user_objects.insert(owner));
-            return Ok(());
-        }
-        sim.require_no_strict_capture()?;
-        region.freed = true;
-        sim.memory.regions.insert(address, region);
-        sim.submit(stream, free)
+        free_on(address, stream)
     }
 }

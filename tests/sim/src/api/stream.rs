@@ -68,7 +68,9 @@ fn outstanding(sim: &mut Sim, stream: usize) -> Result<Clock> {
 driver_calls! {
     fn cuStreamCreate(stream: Out<usize>, flags: u32) {
         require(flags <= 1, status::INVALID_VALUE)?;
-        stream.set(lock().streams.create(thread::device()?, flags == 0)?)
+        let mut sim = lock();
+        let device = sim.running_device()?;
+        stream.set(sim.streams.create(device, flags == 0)?)
     }
 
     fn cuStreamDestroy_v2(stream: usize) {
@@ -94,6 +96,9 @@ driver_calls! {
     }
 
     fn cuStreamGetCtx(stream: usize, context: Out<usize>) {
+        if stream <= 2 {
+            return context.set(thread::context()?);
+        }
         let streams = &mut lock().streams;
         let id = streams.resolve(stream)?;
         let &mut streams::Stream { device, green, .. } = streams.get(id);
