@@ -16,10 +16,9 @@ int main(int count, char** arguments) {
   void *context, *block;
   Dl_info file;
 #ifndef LINKED
-  /* With no driver loaded, none of its names exists, and the next `puts` is still the C library's.
-   */
+  /* With no driver loaded, none of its names exists. RTLD_NEXT starts right after the caller. */
   KIT_REQUIRE(!dlsym(RTLD_DEFAULT, "cuMemAlloc_v2") && dlerror());
-  KIT_REQUIRE(dladdr(dlsym(RTLD_NEXT, "puts"), &file) && strstr(file.dli_fname, "libc"));
+  KIT_REQUIRE(dlsym(RTLD_NEXT, "dlsym") == dlsym(RTLD_DEFAULT, "dlsym"));
   KIT_REQUIRE(!dlopen("libweir.so.0", RTLD_LAZY | RTLD_NOLOAD));
   if (count == 1) return 0;
   driver = dlopen(arguments[1], RTLD_NOW);
