@@ -58,11 +58,11 @@ impl DataFile {
         failure("read", &self.directory, io::Error::other("it does not hold what was written"))
     }
 
-    /// Some file systems accept the flag for direct I/O, and then refuse the transfer.
+    /// Some file systems accept the flag for direct I/O, and then refuse the transfer. Another thread
+    /// that was refused may not have cleared the flag yet, so each clears it for itself.
     fn access(&self, action: &str, mut transfer: impl FnMut() -> io::Result<()>) -> Result<()> {
-        let was_direct = self.is_direct.load(SeqCst);
         let result = match transfer() {
-            Err(cause) if was_direct && cause.kind() == io::ErrorKind::InvalidInput => {
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {
                 self.is_direct.store(false, SeqCst);
                 self.file.set_direct(false).and_then(|()| transfer())
             }

@@ -155,10 +155,15 @@ fn carry_out(
         Order::LimitDescriptors(most) => _ = limit_descriptors(most),
         Order::BecomeUser(user) => assert_eq!(unsafe { libc::seteuid(user) }, 0),
         Order::Fork => unsafe {
-            if libc::fork() == 0 {
+            // The child has Weir's descriptors until it first runs.
+            let (mut started, starting) = std::io::pipe().unwrap();
+            let is_child = libc::fork() == 0;
+            drop(starting);
+            if is_child {
                 libc::poll(&mut libc::pollfd { fd: 0, events: 0, revents: 0 }, 1, 60_000);
                 libc::_exit(0);
             }
+            std::io::copy(&mut started, &mut std::io::sink()).unwrap();
         },
     }
     Ok(Value::Null)
