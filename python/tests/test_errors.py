@@ -55,6 +55,15 @@ def met_by_spill_functions():
         br.reserve_or_fail(1, [weir.MemoryType.PINNED_HOST])
 
 
+def met_by_a_spill_function_and_then_by_the_reservation():
+    limits = {weir.MemoryType.DEVICE: MIB}
+    br = weir.BufferResource(weir.DeviceResource(), memory_limits=limits, periodic_spill_check=None)
+    br.spill_manager.add_spill_function(lambda wanted: 1 // 0)
+    everything, _ = br.reserve(weir.MemoryType.DEVICE, MIB, allow_overbooking=False)
+    with everything, pytest.raises((ZeroDivisionError, ExceptionGroup)):
+        br.reserve_device_memory_and_spill(MIB, allow_overbooking=False)
+
+
 @pytest.mark.parametrize(
     "failure",
     [
@@ -64,6 +73,7 @@ def met_by_spill_functions():
         met_by_native_code,
         met_by_a_free_that_nobody_awaits,
         met_by_spill_functions,
+        met_by_a_spill_function_and_then_by_the_reservation,
     ],
 )
 def test_a_step_with_a_handled_failure_leaves_no_buffer(

@@ -1,8 +1,7 @@
 """Budgets for device, pinned and host memory, with the names that RapidsMPF's users know."""
 
-import contextlib
 import ctypes
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
@@ -322,9 +321,11 @@ def _handle_of(statistics: Statistics | None) -> Handle | None:
     return None if statistics is None else statistics._handle
 
 
-@contextlib.contextmanager
-def _as_reservation_error() -> Iterator[None]:
-    try:
-        yield
-    except OutOfMemoryError as error:
-        raise ReservationError(*error.args) from error.__cause__
+# Not a generator, for the same reason as `raising_spill_errors`.
+class _as_reservation_error:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, OutOfMemoryError):
+            raise ReservationError(*error.args) from error.__cause__

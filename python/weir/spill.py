@@ -21,16 +21,16 @@ _LOCATIONS: tuple[Location, ...] = ("device", "pinned", "host", "disk")
 _spilling = threading.local()
 
 
-@contextlib.contextmanager
-def raising_spill_errors() -> Iterator[None]:
+# Not a generator: from Python 3.12, one that replaces an exception leaves a cycle of frames.
+class raising_spill_errors:
     """Raises, as the block ends, what spill functions raised on this thread during it."""
-    outer = getattr(_spilling, "errors", None)
-    errors: list[BaseException] = []
-    _spilling.errors = errors
-    try:
-        yield
-    finally:
-        _spilling.errors = outer
+
+    def __enter__(self) -> None:
+        self._outer = getattr(_spilling, "errors", None)
+        _spilling.errors = []
+
+    def __exit__(self, *_: object) -> None:
+        errors, _spilling.errors = _spilling.errors, self._outer
         if len(errors) > 1:
             raise BaseExceptionGroup("several spill functions failed", errors)
         if errors:
