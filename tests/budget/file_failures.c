@@ -61,6 +61,8 @@ int fcntl(int file, int command, ...) {
   va_end(rest);
   if (command == F_SETFL && fails(SET_FLAGS)) return -1;
   if (command == F_SETFL && file_system == FLAG_REFUSED) return errno = EINVAL, -1;
+  /* Other threads begin transfers while one is clearing the flag. */
+  if (command == F_SETFL && file_system == TRANSFER_REFUSED) usleep(2000);
   return (int)syscall(SYS_fcntl, file, command, value);
 }
 
