@@ -6,6 +6,8 @@ mod gpu;
 mod input;
 mod log;
 mod pool_arguments;
+#[allow(dead_code, unused_imports)]
+mod profile;
 mod progress;
 mod replay;
 mod report;
