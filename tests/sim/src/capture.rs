@@ -64,6 +64,10 @@ pub struct UserObject {
 /// A node's handle is its index above its graph's handle.
 const NODE_SHIFT: usize = 43;
 
+pub fn node_handle(graph: usize, index: usize) -> usize {
+    graph | (index << NODE_SHIFT)
+}
+
 pub fn node_index(node: usize) -> usize {
     node >> NODE_SHIFT
 }
@@ -150,7 +154,7 @@ impl Sim {
         let graph = self.captures[&branch.capture].graph;
         let nodes = &mut self.graphs.get(graph)?.nodes;
         let dependencies =
-            std::mem::replace(&mut branch.frontier, vec![graph | (nodes.len() << NODE_SHIFT)]);
+            std::mem::replace(&mut branch.frontier, vec![node_handle(graph, nodes.len())]);
         nodes.push(Node { work, device: stream.device, dependencies });
         Ok(())
     }

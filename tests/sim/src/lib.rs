@@ -16,6 +16,7 @@ mod options;
 mod process;
 mod races;
 mod schedule;
+mod signal;
 mod state;
 mod status;
 mod streams;

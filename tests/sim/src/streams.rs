@@ -54,6 +54,8 @@ pub struct Stream {
     /// Whether it synchronizes with the legacy stream.
     pub blocking: bool,
     pub green: bool,
+    /// Only reported: it does not change the order of work.
+    pub priority: i32,
     per_thread: bool,
     pub clock: Clock,
     pub capture: Option<Branch>,

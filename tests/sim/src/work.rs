@@ -4,6 +4,7 @@ use crate::clock::{Clock, Tick};
 use crate::memory::{Kind, Region};
 use crate::process::fault;
 use crate::races::Access;
+use crate::signal::Signal;
 use crate::state::Sim;
 use std::ops::Range;
 use std::sync::Arc;
@@ -55,6 +56,9 @@ pub enum Action {
     },
     Hold(u64),
     Call(Callback),
+    /// A numbered record of an interprocess event, and a wait for one.
+    Reach(Signal, u64),
+    Await(Signal, u64),
     /// Stream-ordered allocation and free. Each counts as a write of the whole block.
     Allocate(Range<usize>),
     Free(Range<usize>),
@@ -83,7 +87,12 @@ impl Action {
             Self::Check { from, words, .. } => ("check kernel", from..from + words * 4, 0..0),
             Self::Allocate(ref block) => ("stream-ordered allocation", 0..0, block.clone()),
             Self::Free(ref block) => ("stream-ordered free", 0..0, block.clone()),
-            Self::Nothing | Self::Gate { .. } | Self::Hold(_) | Self::Call(_) => ("", 0..0, 0..0),
+            Self::Nothing
+            | Self::Gate { .. }
+            | Self::Hold(_)
+            | Self::Call(_)
+            | Self::Reach(..)
+            | Self::Await(..) => ("", 0..0, 0..0),
         }
     }
 }
@@ -265,6 +274,13 @@ impl Sim {
                     return false;
                 }
                 fault(format!("deadlock: hold {hold} was not released in {HOLD_LIMIT:?}"));
+            }
+            Action::Reach(ref signal, number) => signal.reach(number),
+            Action::Await(ref signal, number) if !signal.has_reached(number) => {
+                if elapsed < HOLD_LIMIT {
+                    return false;
+                }
+                fault(format!("deadlock: another process's event took over {HOLD_LIMIT:?}"));
             }
             Action::Free(ref block) => {
                 self.accesses.forget(block.clone());

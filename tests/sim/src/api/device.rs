@@ -28,7 +28,17 @@ fn attribute(attribute: i32, device: usize) -> Result<i32> {
     let last_known = if options::DRIVER_VERSION.get() < 12020 { 129 } else { 147 };
     require((1..=last_known).contains(&attribute), status::INVALID_VALUE)?;
     Ok(match attribute {
-        1 => 1024,               // threads per block
+        1..=3 => 1024,           // threads per block, in all and along x and y
+        4 => 64,                 // along z
+        5 => i32::MAX,           // blocks along x
+        6 | 7 => 65535,          // along y and z
+        8 => 48 << 10,           // shared memory per block
+        97 => 227 << 10,         // the same on request
+        81 => 228 << 10,         // shared memory per multiprocessor
+        12 | 82 => 65536,        // registers per block and per multiprocessor
+        38 => 50 << 20,          // L2 cache
+        39 => 2048,              // threads per multiprocessor
+        106 => 32,               // blocks per multiprocessor
         10 => 32,                // warp size
         16 => 132,               // multiprocessors
         33 => device as i32 + 1, // PCI bus

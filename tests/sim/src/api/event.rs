@@ -4,12 +4,15 @@ use super::device::device_of;
 use crate::calls::Out;
 use crate::capture::Branch;
 use crate::clock::Clock;
+use crate::signal::{self, Signal};
 use crate::state::{Sim, lock};
 use crate::status::{self, Result, require};
-use crate::{schedule, streams, thread};
+use crate::work::Action;
+use crate::{options, schedule, streams, thread};
 use std::time::Instant;
 
 const DISABLE_TIMING: u32 = 2;
+const INTERPROCESS: u32 = 4;
 
 #[derive(Clone)]
 enum Record {
@@ -24,6 +27,31 @@ pub struct Event {
     timed: bool,
     /// When the host recorded it. The simulator has no device time.
     time: Option<Instant>,
+    signal: Option<Signal>,
+    /// The number that the signal gave to `record`.
+    number: u64,
+}
+
+fn create(timed: bool, signal: Option<Signal>) -> Result<usize> {
+    let mut sim = lock();
+    let device = sim.running_device()?;
+    let (record, time) = (Record::Never, None);
+    Ok(sim.events.insert(Event { device, record, timed, time, signal, number: 0 }))
+}
+
+/// The event's latest record. One that another process made becomes work here, which waits for it.
+fn latest(sim: &mut Sim, handle: usize) -> Result<Record> {
+    let event = sim.events.get(handle)?;
+    if let Some(signal) = event.signal.clone()
+        && let number = signal.latest()
+        && std::mem::replace(&mut event.number, number) != number
+    {
+        let wait = Action::Await(signal, number).into();
+        let work = sim.issue(streams::fresh_id(), None, Clock::default(), wait);
+        sim.run(Some(&work));
+        sim.events.get(handle)?.record = Record::Work(work);
+    }
+    Ok(sim.events.get(handle)?.record.clone())
 }
 
 fn record(sim: &mut Sim, event: usize, device: usize, record: Record) -> Result {
@@ -36,7 +64,7 @@ fn record(sim: &mut Sim, event: usize, device: usize, record: Record) -> Result 
 
 /// The work that a query or a wait of the event concerns.
 fn outstanding(sim: &mut Sim, event: usize) -> Result<Clock> {
-    let work = match sim.events.get(event)?.record.clone() {
+    let work = match latest(sim, event)? {
         Record::Never => Clock::default(),
         Record::Work(clock) => clock,
         Record::Captured(branch) => {
@@ -51,9 +79,19 @@ fn outstanding(sim: &mut Sim, event: usize) -> Result<Clock> {
 driver_calls! {
     fn cuEventCreate(event: Out<usize>, flags: u32) {
         let timed = flags & DISABLE_TIMING == 0;
-        let mut sim = lock();
-        let device = sim.running_device()?;
-        event.set(sim.events.insert(Event { device, record: Record::Never, timed, time: None }))
+        let shared = flags & INTERPROCESS != 0;
+        require(!(shared && timed), status::INVALID_VALUE)?;
+        event.set(create(timed, shared.then(Signal::create).transpose()?)?)
+    }
+
+    fn cuIpcGetEventHandle(handle: Out<signal::Handle>, event: usize) {
+        require(options::IPC.on(), status::NOT_SUPPORTED)?;
+        handle.set(lock().events.get(event)?.signal.as_ref().ok_or(status::INVALID_HANDLE)?.handle)
+    }
+
+    fn cuIpcOpenEventHandle(event: Out<usize>, handle: signal::Handle) {
+        require(options::IPC.on(), status::NOT_SUPPORTED)?;
+        event.set(create(false, Some(Signal::open(handle)?))?)
     }
 
     fn cuEventDestroy_v2(event: usize) {
@@ -66,6 +104,13 @@ driver_calls! {
         let device = sim.streams.get(id).device;
         if let Some(branch) = sim.streams.get(id).capture.clone() {
             return record(&mut sim, event, device, Record::Captured(branch));
+        }
+        if let Event { signal: Some(signal), number, device: owner, .. } = sim.events.get(event)?
+            && *owner == device
+        {
+            *number = signal.record();
+            let reach = Action::Reach(signal.clone(), *number);
+            sim.submit(stream, reach.into())?;
         }
         let position = sim.position(id);
         sim.advance(id, position.clone());
@@ -108,7 +153,7 @@ driver_calls! {
         let sim = &mut *lock();
         let id = sim.use_stream(stream)?;
         let own = sim.streams.get(id).capture.as_ref().map(|branch| branch.capture);
-        match sim.events.get(event)?.record.clone() {
+        match latest(sim, event)? {
             Record::Never => {}
             Record::Work(work) => {
                 sim.refuse(own.as_slice(), status::STREAM_CAPTURE_ISOLATION)?;

@@ -1,7 +1,7 @@
 //! Graphs, their executables and user objects.
 
 use crate::calls::Out;
-use crate::capture::{Graph, UserObject, node_graph, node_index, releasing};
+use crate::capture::{Graph, UserObject, node_graph, node_handle, node_index, releasing};
 use crate::clock::Clock;
 use crate::options::EDGE_DATA;
 use crate::state::{Sim, lock};
@@ -99,6 +99,20 @@ driver_calls! {
         }
         sim.executables.get(executable)?.last_launch = end.clone();
         sim.advance(id, end);
+        Ok(())
+    }
+
+    fn cuGraphGetNodes(graph: usize, out: *mut usize, count: *mut usize) {
+        let nodes = lock().graphs.get(graph)?.nodes.len();
+        let count = unsafe { count.as_mut() }.ok_or(status::INVALID_VALUE)?;
+        if out.is_null() {
+            *count = nodes;
+            return Ok(());
+        }
+        for index in 0..*count {
+            unsafe { out.add(index).write(if index < nodes { node_handle(graph, index) } else { 0 }) };
+        }
+        *count = nodes.min(*count);
         Ok(())
     }
 

@@ -12,6 +12,17 @@ use crate::{schedule, streams, thread};
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
+const GREATEST_PRIORITY: i32 = -5;
+
+fn create(flags: u32, priority: i32) -> Result<usize> {
+    require(flags <= 1, status::INVALID_VALUE)?;
+    let mut sim = lock();
+    let device = sim.running_device()?;
+    let handle = sim.streams.create(device, flags == 0)?;
+    sim.streams.get(streams::id_of(handle)?).priority = priority.clamp(GREATEST_PRIORITY, 0);
+    Ok(handle)
+}
+
 /// `CUstreamCaptureStatus`.
 fn capture_status(sim: &mut Sim, id: u64) -> Result<u32> {
     require(sim.captures_blocking(id).is_empty(), status::STREAM_CAPTURE_IMPLICIT)?;
@@ -67,10 +78,24 @@ fn outstanding(sim: &mut Sim, stream: usize) -> Result<Clock> {
 
 driver_calls! {
     fn cuStreamCreate(stream: Out<usize>, flags: u32) {
-        require(flags <= 1, status::INVALID_VALUE)?;
-        let mut sim = lock();
-        let device = sim.running_device()?;
-        stream.set(sim.streams.create(device, flags == 0)?)
+        stream.set(create(flags, 0)?)
+    }
+
+    fn cuStreamCreateWithPriority(stream: Out<usize>, flags: u32, priority: i32) {
+        stream.set(create(flags, priority)?)
+    }
+
+    fn cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) {
+        thread::device()?;
+        least.set_if_wanted(0);
+        greatest.set_if_wanted(GREATEST_PRIORITY);
+        Ok(())
+    }
+
+    fn cuStreamGetPriority(stream: usize, priority: Out<i32>) {
+        let streams = &mut lock().streams;
+        let id = streams.resolve(stream)?;
+        priority.set(streams.get(id).priority)
     }
 
     fn cuStreamDestroy_v2(stream: usize) {
