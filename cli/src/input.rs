@@ -1,12 +1,14 @@
-//! The text of a file or of standard input, which may be compressed.
+//! The contents of a file or of standard input, which may be compressed.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, stdin};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
 use lzma_rust2::XzReader;
 
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const XZ_MAGIC: &[u8] = b"\xfd7zXZ\0";
 
 /// The largest that xz writes. Memory is taken for it only as the text fills it.
@@ -24,17 +26,34 @@ pub fn name(path: &Path) -> String {
     if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
 }
 
-/// Whether the text opens as a snapshot does, and no log.
-pub fn is_json(text: &mut Text) -> io::Result<bool> {
-    Ok(text.fill_buf()?.trim_ascii_start().starts_with(b"{"))
+pub enum Format {
+    Log,
+    /// A pool's snapshot.
+    Json,
+    /// PyTorch's snapshot.
+    Pickle,
+}
+
+/// Tells them apart by how they open. Whatever is neither of the others is taken for a log.
+pub fn format(text: &mut Text) -> io::Result<Format> {
+    Ok(match text.fill_buf()?.trim_ascii_start().first() {
+        Some(b'{') => Format::Json,
+        Some(0x80) => Format::Pickle,
+        _ => Format::Log,
+    })
 }
 
 pub fn decode(mut input: impl Read + 'static) -> io::Result<Text> {
     let mut start = Vec::new();
     (&mut input).take(XZ_MAGIC.len() as u64).read_to_end(&mut start)?;
-    let compressed = start == XZ_MAGIC;
+    let (is_xz, is_gzip) = (start == XZ_MAGIC, start.starts_with(GZIP_MAGIC));
     let whole = BufReader::new(Cursor::new(start).chain(input));
-    let bytes: Box<dyn Read> = if compressed { Box::new(Xz::new(whole)) } else { Box::new(whole) };
+    let bytes: Box<dyn Read> = match (is_xz, is_gzip) {
+        (true, _) => Box::new(Xz::new(whole)),
+        (_, true) => Box::new(MultiGzDecoder::new(whole)),
+        _ => Box::new(whole),
+    };
+    // What has no byte order mark passes unchanged.
     Ok(BufReader::with_capacity(64 << 10, Box::new(DecodeReaderBytesBuilder::new().build(bytes))))
 }
 

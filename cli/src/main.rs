@@ -6,12 +6,13 @@ mod gpu;
 mod input;
 mod log;
 mod pool_arguments;
-#[allow(dead_code, unused_imports)]
 mod profile;
 mod progress;
+mod pytorch;
 mod replay;
 mod report;
 mod run;
+mod units;
 
 use std::process::ExitCode;
 
@@ -23,9 +24,9 @@ use clap::Parser;
 enum Command {
     /// Run any CUDA program on Weir's pools, with no change and no rebuild.
     Run(run::Arguments),
-    /// Run an allocation log through Weir's device pool, and report memory and time.
+    /// Run an allocation log or a PyTorch snapshot through Weir's pool, and report memory and time.
     Replay(replay::Arguments),
-    /// Write one HTML page about a log or a pool's snapshot.
+    /// Write one HTML page about a log, a PyTorch snapshot or a pool's snapshot.
     Report(report::Arguments),
     /// Say what this machine's driver supports, and what Weir will use.
     Doctor,

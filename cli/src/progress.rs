@@ -9,11 +9,20 @@ use indicatif::{ProgressBar, ProgressStyle};
 pub struct Progress {
     line: Option<ProgressBar>,
     due: Instant,
+    rounds: u64,
 }
 
 impl Progress {
     pub fn new() -> Self {
-        Self { line: None, due: Instant::now() + Duration::from_secs(2) }
+        Self { line: None, due: Instant::now() + Duration::from_secs(2), rounds: 0 }
+    }
+
+    /// For a loop whose rounds are too short to read the clock in each.
+    pub fn update_rarely(&mut self, state: Arguments) {
+        self.rounds += 1;
+        if self.rounds.is_multiple_of(4096) {
+            self.update(state);
+        }
     }
 
     pub fn update(&mut self, state: Arguments) {

@@ -1,5 +1,6 @@
 //! Reads RMM's CSV log as a stream of events, in memory proportional to the blocks that are live.
 
+mod clock;
 mod lines;
 mod row;
 mod table;
@@ -10,9 +11,11 @@ use std::collections::hash_map::Entry;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::{Pod, Zeroable};
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::input::Text;
+use clock::Clock;
 use lines::Lines;
 use row::{Action, Row, StreamName};
 use table::Table;
@@ -20,20 +23,28 @@ use table::Table;
 /// Live bytes count each size rounded up to this, as the pool's statistics do.
 pub const ALIGNMENT: u64 = 256;
 /// Each takes host memory, and a small compressed file can name any number.
-const MOST_LIVE_BLOCKS: usize = 5_000_000;
-const MOST_STREAMS: u32 = 2_000_000;
+pub const MOST_LIVE_BLOCKS: usize = 5_000_000;
+pub const MOST_STREAMS: u32 = 2_000_000;
 
 /// An allocation or a free, with addresses and stream handles replaced by small numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Event {
+    /// The line of a log, or the entry of a PyTorch history.
     pub line: u64,
+    /// Since the first of them.
+    pub nanoseconds: u64,
     /// The size to allocate, or 0 to free the slot's block.
     pub bytes: u64,
     /// Names the block while it is live, and is then used again.
     pub slot: u32,
     /// Streams are numbered as they first appear.
     pub stream: u32,
+}
+
+pub enum Record {
+    Event(Event),
+    Failure { line: u64, nanoseconds: u64, bytes: u64 },
 }
 
 /// What has been read so far.
@@ -44,8 +55,6 @@ pub struct Totals {
     pub streams: u32,
     pub live_bytes: u64,
     pub peak_live_bytes: u64,
-    /// The line that first reached the peak.
-    pub peak_line: u64,
     /// Rows that record an allocation which failed.
     pub failed_allocations: u64,
     /// Frees of blocks that were not live, such as those older than the log.
@@ -91,7 +100,8 @@ pub struct Log {
     table: Table,
     live: FxHashMap<u64, Block>,
     spare_slots: Vec<u32>,
-    streams: FxHashMap<StreamName, u32>,
+    streams: IndexSet<StreamName, FxBuildHasher>,
+    clock: Clock,
     pub totals: Totals,
 }
 
@@ -101,57 +111,75 @@ impl Log {
             table: Table::new(Lines::new(input))?,
             live: FxHashMap::default(),
             spare_slots: Vec::new(),
-            streams: FxHashMap::default(),
+            streams: IndexSet::default(),
+            clock: Clock::default(),
             totals: Totals::default(),
         })
     }
 
     pub fn next_event(&mut self) -> Result<Option<Event>> {
+        loop {
+            match self.next_record()? {
+                Some(Record::Event(event)) => return Ok(Some(event)),
+                Some(Record::Failure { .. }) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<Record>> {
         while self.table.advance()? {
             let line = self.table.line;
-            let event = match Row::parse(&self.table) {
+            let record = match Row::parse(&self.table) {
                 Err(_) if Row::is_cut_off(&self.table) => {
                     self.totals.cut_off_line = Some(line);
                     break;
                 }
                 row => row.and_then(|row| self.apply(&row, line)),
             };
-            if let Some(event) = event.with_context(|| format!("line {line}"))? {
-                return Ok(Some(event));
+            if let Some(record) = record.with_context(|| format!("line {line}"))? {
+                return Ok(Some(record));
             }
         }
         Ok(None)
     }
 
-    /// Indexed by an event's stream.
-    pub fn stream_names(&self) -> Vec<String> {
-        let mut names = vec![String::new(); self.streams.len()];
-        for (name, &number) in &self.streams {
-            names[number as usize] = match name {
-                StreamName::Legacy => "default".to_owned(),
-                StreamName::PerThread(thread) => format!("thread {thread}'s default"),
-                StreamName::Handle(handle) => format!("{handle:#x}"),
-            };
-        }
-        names
+    /// Whether every row so far has had a time that could be read.
+    pub fn is_timed(&self) -> bool {
+        self.clock.is_sound()
     }
 
-    fn apply(&mut self, row: &Row, line: u64) -> Result<Option<Event>> {
+    pub fn stream_name(&self, stream: u32) -> String {
+        match self.streams[stream as usize] {
+            StreamName::Legacy => "default".to_owned(),
+            StreamName::PerThread(thread) => format!("thread {thread}'s default"),
+            StreamName::Handle(handle) => format!("{handle:#x}"),
+        }
+    }
+
+    fn apply(&mut self, row: &Row, line: u64) -> Result<Option<Record>> {
+        let Table { cells, columns, .. } = &self.table;
+        let nanoseconds = self.clock.read(columns.time.map_or("", |column| cells.get(column)));
         let (slot, bytes) = match row.action {
             Action::Allocate if row.size == 0 => return Ok(None),
             Action::Allocate if row.pointer != 0 => (self.allocate(row, line)?, row.size),
             Action::Allocate | Action::Failure => {
                 self.totals.failed_allocations += 1;
-                return Ok(None);
+                return Ok(Some(Record::Failure { line, nanoseconds, bytes: row.size }));
             }
             Action::Free => match self.free(row, line)? {
                 Some(slot) => (slot, 0),
                 None => return Ok(None),
             },
         };
-        let stream = self.number_of(row.stream);
-        ensure!(stream < MOST_STREAMS, "the log has more than {MOST_STREAMS} streams");
-        Ok(Some(Event { line, bytes, slot, stream }))
+        let (stream, is_new) = self.streams.insert_full(row.stream);
+        self.totals.streams += u32::from(is_new);
+        ensure!(
+            self.totals.streams <= MOST_STREAMS,
+            "the log has more than {MOST_STREAMS} streams"
+        );
+        let stream = stream as u32;
+        Ok(Some(Record::Event(Event { line, nanoseconds, bytes, slot, stream })))
     }
 
     fn allocate(&mut self, row: &Row, line: u64) -> Result<u32> {
@@ -175,9 +203,7 @@ impl Log {
         entry.insert(Block { slot, size: row.size, line });
         totals.allocations += 1;
         totals.live_bytes = live_bytes;
-        if live_bytes > totals.peak_live_bytes {
-            (totals.peak_live_bytes, totals.peak_line) = (live_bytes, line);
-        }
+        totals.peak_live_bytes = totals.peak_live_bytes.max(live_bytes);
         Ok(slot)
     }
 
@@ -204,10 +230,5 @@ impl Log {
         totals.live_bytes -= rounded;
         self.spare_slots.push(block.slot);
         Ok(Some(block.slot))
-    }
-
-    fn number_of(&mut self, name: StreamName) -> u32 {
-        let count = &mut self.totals.streams;
-        *self.streams.entry(name).or_insert_with(|| std::mem::replace(count, *count + 1))
     }
 }

@@ -51,10 +51,11 @@ impl Cells {
     }
 }
 
-/// Where the header puts each column. Time is not read, so it may have any format.
+/// Where the header puts each column.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Columns {
     pub thread: Option<usize>,
+    pub time: Option<usize>,
     pub action: usize,
     pub pointer: usize,
     pub size: usize,
@@ -67,6 +68,7 @@ impl Columns {
         let find = |name| cells.positions(name).next();
         Some(Self {
             thread: find("Thread"),
+            time: find("Time"),
             action: find("Action")?,
             pointer: find("Pointer")?,
             size: find("Size")?,

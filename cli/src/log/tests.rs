@@ -19,8 +19,7 @@ fn read(bytes: impl Into<Vec<u8>>) -> Result<Reading> {
     while let Some(event) = log.next_event()? {
         events.push((event.bytes, event.slot, event.stream));
     }
-    // Line numbers differ between spellings of one log.
-    Ok((events, Totals { peak_line: 0, ..log.totals }))
+    Ok((events, log.totals))
 }
 
 fn rows(rows: &str) -> Reading {

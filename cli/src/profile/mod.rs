@@ -8,7 +8,7 @@ mod stacks;
 #[cfg(test)]
 mod tests;
 
-pub use part::{Block, Failure, Moment, Part, Stream, Traffic, When};
+pub use part::{Block, Failure, Moment, Origin, Part, Stream, Tally, When};
 pub use series::{Curve, Series};
 pub use stacks::{Frame, FrameId, StackId, Stacks};
 

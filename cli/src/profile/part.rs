@@ -1,5 +1,7 @@
 //! One process's use of one device.
 
+use std::ops::AddAssign;
+
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -43,11 +45,18 @@ pub struct Failure {
     pub message: String,
 }
 
-/// What one stack allocated over the whole run.
+/// A number of blocks, and their bytes together.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Traffic {
+pub struct Tally {
     pub blocks: u64,
     pub bytes: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.blocks += other.blocks;
+        self.bytes = self.bytes.saturating_add(other.bytes);
+    }
 }
 
 /// A moment whose blocks can be listed afterwards.
@@ -61,8 +70,21 @@ pub struct Moment {
     freed_since: Vec<(u64, Block, When)>,
 }
 
+/// What was read, which decides the page's wording.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Origin {
+    /// Weir's own recording of a program.
+    #[default]
+    Run,
+    Log {
+        timed: bool,
+    },
+    PyTorch,
+}
+
 #[derive(Default)]
 pub struct Part {
+    pub origin: Origin,
     /// Such as `train (process 4182), device 0`.
     pub name: String,
     /// Sentences about this part alone, such as what the recording lacks.
@@ -71,7 +93,8 @@ pub struct Part {
     /// With their serial numbers.
     blocks: FxHashMap<u64, (u64, Block)>,
     next_serial: u64,
-    traffic: FxHashMap<StackId, Traffic>,
+    traffic: FxHashMap<StackId, Tally>,
+    allocations: u64,
     frees: u64,
     now: When,
     live: Series,
@@ -100,9 +123,9 @@ impl Part {
             self.free(key, self.now);
         }
         if block.allocated.is_some() {
-            let traffic = self.traffic.entry(block.stack).or_default();
-            traffic.blocks += 1;
-            traffic.bytes = traffic.bytes.saturating_add(block.rounded());
+            *self.traffic.entry(block.stack).or_default() +=
+                Tally { blocks: 1, bytes: block.rounded() };
+            self.allocations += 1;
         }
         self.blocks.insert(key, (self.next_serial, block));
         self.next_serial += 1;
@@ -176,8 +199,22 @@ impl Part {
         blocks.into_iter().map(|(_, block, freed)| (block, freed)).collect()
     }
 
-    pub fn traffic(&self) -> impl Iterator<Item = (StackId, Traffic)> {
+    /// What each stack allocated over the whole run.
+    pub fn traffic(&self) -> impl Iterator<Item = (StackId, Tally)> {
         self.traffic.iter().map(|(&stack, &traffic)| (stack, traffic))
+    }
+
+    /// Without the blocks that are older than the recording.
+    pub fn allocations(&self) -> u64 {
+        self.allocations
+    }
+
+    pub fn live_blocks(&self) -> usize {
+        self.blocks.len()
+    }
+
+    pub fn streams(&self) -> usize {
+        self.streams.len()
     }
 
     pub fn frees(&self) -> u64 {

@@ -7,6 +7,8 @@ const MOST_POINTS: usize = 2048;
 /// The highest value in each stretch of an axis. A value lasts until the next is set.
 #[derive(Default)]
 pub struct Curve {
+    /// Where the first value was set.
+    start: u64,
     /// A stretch is two to this power long.
     shift: u32,
     highest: Vec<u64>,
@@ -15,6 +17,10 @@ pub struct Curve {
 
 impl Curve {
     fn set(&mut self, at: u64, value: u64) {
+        if self.highest.is_empty() {
+            self.start = at;
+        }
+        let at = at.saturating_sub(self.start);
         while at >> self.shift >= MOST_POINTS as u64 {
             self.shift += 1;
             self.highest =
@@ -31,9 +37,18 @@ impl Curve {
         self.value = value;
     }
 
+    pub fn start(&self) -> Option<u64> {
+        (!self.highest.is_empty()).then_some(self.start)
+    }
+
     /// The highest value from `first` to `last`, and in the rest of the stretches that they lie in.
     pub fn highest_in(&self, first: u64, last: u64) -> u64 {
-        let point = |at: u64| (at >> self.shift).min(MOST_POINTS as u64) as usize;
+        if last < self.start {
+            return 0;
+        }
+        let point = |at: u64| {
+            (at.saturating_sub(self.start) >> self.shift).min(MOST_POINTS as u64) as usize
+        };
         let value = |point| self.highest.get(point).copied().unwrap_or(self.value);
         (point(first)..=point(last)).map(value).max().unwrap_or(0)
     }

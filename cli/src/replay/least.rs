@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 
-use super::{Player, Recording};
+use super::{Player, Source};
 use crate::gpu::{Gpu, OutOfMemory, PoolOptions};
 use crate::progress::Progress;
 
@@ -14,7 +14,7 @@ const GRANULE: u64 = 2 << 20;
 pub fn find(
     gpu: &Gpu,
     options: PoolOptions,
-    recording: &mut Recording,
+    source: &mut dyn Source,
     peak: u64,
     held: u64,
     progress: &mut Progress,
@@ -22,7 +22,7 @@ pub fn find(
     search(peak, held, |limit| {
         let activity = format!("trying a limit of {:.3}", ByteSize(limit));
         let mut player = Player::new(gpu, PoolOptions { max_size: Some(limit), ..options })?;
-        match player.play(recording, progress, &activity) {
+        match player.play(source, progress, &activity) {
             Err(error) if error.is::<OutOfMemory>() => Ok(false),
             outcome => outcome.map(|_| true),
         }

@@ -5,25 +5,28 @@ mod player;
 mod source;
 mod summary;
 
+use std::cmp::Reverse;
 use std::io::stdout;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::gpu::{Gpu, PoolOptions};
-use crate::input;
+use crate::input::{self, Format};
 use crate::log::Log;
 use crate::pool_arguments::PoolArguments;
+use crate::profile::Stacks;
 use crate::progress::Progress;
+use crate::pytorch::{self, Device};
+use crate::units::size;
 pub use player::Player;
-pub use source::Recording;
-use source::Source;
-use summary::Summary;
+pub use source::{Recording, Source};
+use summary::{PyTorchFigures, Summary};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A log in RMM's CSV format, plain or compressed with xz; - reads standard input
+    /// A log in RMM's CSV format or a PyTorch memory snapshot, plain, gzip or xz; - reads standard input
     trace: PathBuf,
     #[command(flatten)]
     pool: PoolArguments,
@@ -33,24 +36,62 @@ pub struct Arguments {
     /// Replay this many times on one pool, and time the last pass
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     passes: u32,
+    /// Which device of a PyTorch snapshot to replay [default: the one with the highest peak]
+    #[arg(long, value_name = "N")]
+    snapshot_device: Option<u64>,
     /// Print one JSON object in place of the summary
     #[arg(long)]
     json: bool,
 }
 
-fn open(path: &Path) -> Result<Log> {
-    let mut text = input::open(path)?;
-    ensure!(!input::is_json(&mut text)?, "this is JSON, not a log; `weir report` reads a snapshot");
-    Log::new(text)
+enum Trace {
+    Log(Box<Log>),
+    PyTorch(Box<Device>),
+}
+
+fn open(arguments: &Arguments) -> Result<Trace> {
+    let mut text = input::open(&arguments.trace)?;
+    match input::format(&mut text)? {
+        Format::Json => bail!("this is JSON, not a log; `weir report` reads a snapshot"),
+        Format::Log => {
+            ensure!(
+                arguments.snapshot_device.is_none(),
+                "--snapshot-device is for a PyTorch snapshot, and this is a log"
+            );
+            Ok(Trace::Log(Box::new(Log::new(text)?)))
+        }
+        Format::Pickle => {
+            let devices = pytorch::read(text, &mut Stacks::default(), &mut Progress::new())?;
+            Ok(Trace::PyTorch(Box::new(choose(devices, arguments.snapshot_device)?)))
+        }
+    }
+}
+
+fn choose(devices: Vec<Device>, wanted: Option<u64>) -> Result<Device> {
+    let numbers = Vec::from_iter(devices.iter().map(|device| device.number.to_string()));
+    let (several, numbers) = (numbers.len() > 1, numbers.join(", "));
+    ensure!(!devices.is_empty(), "the snapshot has no device memory and no history");
+    let allowed = devices.into_iter().filter(|device| wanted.is_none_or(|n| n == device.number));
+    let fullest = allowed.min_by_key(|device| Reverse(device.totals.peak_live_bytes));
+    let device = fullest
+        .with_context(|| format!("--snapshot-device: the snapshot has only these: {numbers}"))?;
+    if several && wanted.is_none() {
+        eprintln!(
+            "weir: of the snapshot's devices ({numbers}), {} has the highest peak and is replayed; \
+             --snapshot-device chooses another",
+            device.number
+        );
+    }
+    Ok(device)
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let name = || input::name(&arguments.trace);
-    let log = open(&arguments.trace).with_context(name)?;
+    let trace = open(arguments).with_context(name)?;
     let gpu = Gpu::open()?;
     let options = arguments.pool.on(&gpu)?;
-    let summary = replay(&gpu, options, log, arguments).with_context(name)?;
-    for note in summary.totals.notes() {
+    let summary = replay(&gpu, options, trace, arguments).with_context(name)?;
+    for note in &summary.notes {
         eprintln!("weir: {note}");
     }
     if arguments.json {
@@ -61,14 +102,23 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn replay(gpu: &Gpu, options: PoolOptions, mut log: Log, arguments: &Arguments) -> Result<Summary> {
+fn replay(
+    gpu: &Gpu,
+    options: PoolOptions,
+    mut trace: Trace,
+    arguments: &Arguments,
+) -> Result<Summary> {
     let mut progress = Progress::new();
-    let mut recording = (arguments.least || arguments.passes > 1)
-        .then(|| Recording::of(&mut log, &mut progress))
-        .transpose()?;
-    let source: &mut dyn Source = match &mut recording {
-        Some(recording) => recording,
-        None => &mut log,
+    let mut copy = match &mut trace {
+        Trace::Log(log) if arguments.least || arguments.passes > 1 => {
+            Some(Recording::of(log, &mut progress)?)
+        }
+        _ => None,
+    };
+    let (source, peak): (&mut dyn Source, _) = match (&mut copy, &mut trace) {
+        (_, Trace::PyTorch(device)) => (&mut device.recording, device.totals.peak_live_bytes),
+        (Some(copy), Trace::Log(log)) => (copy, log.totals.peak_live_bytes),
+        (None, Trace::Log(log)) => (&mut **log, 0),
     };
 
     let mut player = Player::new(gpu, options)?;
@@ -79,21 +129,21 @@ fn replay(gpu: &Gpu, options: PoolOptions, mut log: Log, arguments: &Arguments) 
     let statistics = player.pool.statistics()?;
     drop(player);
 
-    let mut least = None;
-    if arguments.least
-        && let Some(recording) = &mut recording
-    {
-        let (peak, held) = (log.totals.peak_live_bytes, statistics.peak_held_bytes as u64);
-        least = Some(least::find(gpu, options, recording, peak, held, &mut progress)?);
-    }
+    let held = statistics.peak_held_bytes as u64;
+    let find_least = || least::find(gpu, options, source, peak, held, &mut progress);
+    let least = arguments.least.then(find_least).transpose()?;
 
-    Ok(Summary {
-        device: gpu.name()?,
-        options,
-        totals: log.totals,
-        statistics,
-        passes: arguments.passes,
-        last_pass,
-        least,
-    })
+    let (totals, notes, pytorch) = match trace {
+        Trace::Log(log) => (log.totals.clone(), log.totals.notes(), None),
+        Trace::PyTorch(device) => {
+            let figures = PyTorchFigures::of(&device);
+            let failure = device.part.failures().0.last().map(|(failure, _)| {
+                let request = size(failure.bytes);
+                format!("PyTorch refused {request}, which the replay skips. {}", failure.message)
+            });
+            (device.totals, device.part.notes.into_iter().chain(failure).collect(), Some(figures))
+        }
+    };
+    let (device, passes) = (gpu.name()?, arguments.passes);
+    Ok(Summary { device, options, totals, notes, pytorch, statistics, passes, last_pass, least })
 }

@@ -39,16 +39,16 @@ impl<'gpu> Player<'gpu> {
             let Some(last) = batch.last() else {
                 return Ok(elapsed);
             };
-            elapsed += self.play_batch(&batch)?;
-            progress.update(format_args!("{activity}, line {}", last.line));
+            elapsed += self.play_batch(&batch, source.unit())?;
+            progress.update(format_args!("{activity}, {} {}", source.unit(), last.line));
         }
     }
 
-    pub fn play_batch(&mut self, batch: &[Event]) -> Result<Duration> {
+    pub fn play_batch(&mut self, batch: &[Event], unit: &str) -> Result<Duration> {
         self.make_room_for(batch)?;
         let start = Instant::now();
         for event in batch {
-            self.apply(event).with_context(|| format!("line {}", event.line))?;
+            self.apply(event).with_context(|| format!("{unit} {}", event.line))?;
         }
         Ok(start.elapsed())
     }

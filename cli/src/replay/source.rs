@@ -21,6 +21,11 @@ pub trait Source {
     fn restart(&mut self) -> Result<()> {
         Ok(())
     }
+
+    /// What an event's `line` counts, for messages.
+    fn unit(&self) -> &'static str {
+        "line"
+    }
 }
 
 impl Source for Log {
@@ -35,38 +40,48 @@ impl Source for Log {
     }
 }
 
-/// A log's events, in a temporary file if there are many.
+/// Events that are written once and then read, in a temporary file if there are many.
 pub struct Recording {
     file: SpooledTempFile,
+    unwritten: Vec<Event>,
     events: usize,
     unread: usize,
+    unit: &'static str,
 }
 
 impl Recording {
-    pub fn of(log: &mut Log, progress: &mut Progress) -> Result<Self> {
-        let mut file = SpooledTempFile::new(MOST_BYTES_IN_MEMORY);
-        let mut batch = Vec::new();
-        let mut events = 0;
-        loop {
-            log.next_batch(&mut batch)?;
-            let Some(last) = batch.last() else {
-                return Ok(Self { file, events, unread: 0 });
-            };
-            file.write_all(cast_slice(&batch))
-                .context("cannot write a temporary file; set TMPDIR to a folder with room")?;
-            events += batch.len();
-            progress.update(format_args!("reading line {}", last.line));
-        }
+    pub fn new(unit: &'static str) -> Self {
+        let file = SpooledTempFile::new(MOST_BYTES_IN_MEMORY);
+        Self { file, unwritten: Vec::new(), events: 0, unread: 0, unit }
     }
 
-    /// Visits every event with its number, counted from 1.
-    pub fn for_each(&mut self, mut visit: impl FnMut(u64, &Event) -> Result<()>) -> Result<()> {
+    pub fn of(log: &mut Log, progress: &mut Progress) -> Result<Self> {
+        let mut recording = Self::new(log.unit());
+        while let Some(event) = log.next_event()? {
+            recording.push(event)?;
+            progress.update_rarely(format_args!("reading line {}", event.line));
+        }
+        Ok(recording)
+    }
+
+    pub fn push(&mut self, event: Event) -> Result<()> {
+        self.unwritten.push(event);
+        self.events += 1;
+        if self.unwritten.len() < BATCH { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let written = self.file.write_all(cast_slice(&self.unwritten));
+        self.unwritten.clear();
+        written.context("cannot write a temporary file; set TMPDIR to a folder with room")
+    }
+
+    pub fn for_each(&mut self, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<()> {
         self.restart()?;
         let mut batch = Vec::new();
-        let mut numbers = 1..;
         while self.unread > 0 {
             self.next_batch(&mut batch)?;
-            batch.iter().zip(&mut numbers).try_for_each(|(event, number)| visit(number, event))?;
+            batch.iter().try_for_each(&mut visit)?;
         }
         Ok(())
     }
@@ -80,7 +95,12 @@ impl Source for Recording {
     }
 
     fn restart(&mut self) -> Result<()> {
+        self.flush()?;
         self.unread = self.events;
         Ok(self.file.rewind()?)
+    }
+
+    fn unit(&self) -> &'static str {
+        self.unit
     }
 }

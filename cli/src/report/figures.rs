@@ -1,4 +1,4 @@
-//! The pictures and tables of a report. `html!` escapes every value that is put into them.
+//! The smaller pictures and tables of a report. `html!` escapes every value that is put into them.
 
 use std::collections::BTreeMap;
 
@@ -7,15 +7,14 @@ use maud::{Markup, html};
 
 use super::occupancy;
 use super::snapshot::Snapshot;
+use crate::units::{count, size};
 
 const MOST_ROWS: usize = 100;
 const MOST_GROUPS: usize = 12;
+/// The HTML of one square of the map.
+const CELL_BYTES: usize = 130;
 
-pub fn size(bytes: u64) -> String {
-    format!("{:.2}", ByteSize(bytes))
-}
-
-fn percent(part: u64, whole: u64) -> f64 {
+pub fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole.max(1) as f64
 }
 
@@ -23,60 +22,23 @@ pub fn tile(label: &str, value: &str, remark: &str) -> Markup {
     html! { div.tile { span { (label) } b { (value) } span { (remark) } } }
 }
 
-/// `live` holds a line number and bytes for each point; `held` is as long, or empty.
-pub fn timeline(live: &[(u64, u64)], held: &[u64], least: Option<u64>) -> Markup {
-    const LEFT: f64 = 80.0;
-    const WIDTH: f64 = 900.0;
-    const TOP: f64 = 12.0;
-    const HEIGHT: f64 = 260.0;
-    let live_bytes: Vec<u64> = live.iter().map(|&(_, bytes)| bytes).collect();
-    let highest = live_bytes.iter().chain(held).copied().chain(least).max().unwrap_or(0);
-    let step = highest.div_ceil(8).next_power_of_two();
-    let steps = highest / step + 1;
-    let x = |index: usize| LEFT + WIDTH * index as f64 / live.len() as f64;
-    let y = |bytes: u64| TOP + HEIGHT * (1.0 - bytes as f64 / step as f64 / steps as f64);
-    let area = |values: &[u64]| {
-        let corners = values.iter().enumerate();
-        let path: String = corners
-            .map(|(index, &bytes)| format!("V{:.1}H{:.1}", y(bytes), x(index + 1)))
-            .collect();
-        format!("M{LEFT},{0}{path}V{0}Z", y(0))
+/// The first of `items` that fit in `room` bytes, and always one.
+pub fn within(room: usize, items: impl Iterator<Item = Markup>) -> Vec<Markup> {
+    let mut used = 0;
+    let fits = |item: &Markup| {
+        let is_first = used == 0;
+        used += item.0.len();
+        is_first || used <= room
     };
-    let label_every = live.len().div_ceil(8).max(1);
-    html! {
-        p.legend {
-            span { i.key.live {} "Live" }
-            @if !held.is_empty() { span { i.key.cached {} "Held by the pool" } }
-            @if least.is_some() { span { i.key.limit {} "Smallest limit" } }
-        }
-        svg viewBox="0 0 1000 316" role="img" aria-label="Bytes over the lines of the log" {
-            path.cached d=(area(held)) {}
-            path.live d=(area(&live_bytes)) {}
-            @for bytes in (0..=steps).map(|count| step.saturating_mul(count)) {
-                path.grid d={"M" (LEFT) "," (y(bytes).round()) "h" (WIDTH)} {}
-                text x=(LEFT - 8.0) y=((y(bytes) + 4.0).round()) text-anchor="end" { (ByteSize(bytes)) }
-            }
-            @if let Some(least) = least {
-                path.limit d={"M" (LEFT) "," (y(least).round()) "h" (WIDTH)} {}
-            }
-            @for (index, &(line, bytes)) in live.iter().enumerate() {
-                @let middle = ((x(index) + x(index + 1)) / 2.0).round();
-                @if index % label_every == 0 { text x=(middle) y="290" text-anchor="middle" { (line) } }
-                rect.hover x=(format!("{:.1}", x(index))) y=(TOP) height=(HEIGHT)
-                    width=(format!("{:.1}", x(1) - LEFT)) {
-                    title {
-                        "Up to line " (line) ": " (size(bytes)) " live"
-                        @if let Some(&held) = held.get(index) { ", " (size(held)) " held" }
-                    }
-                }
-            }
-            text x=(LEFT + WIDTH / 2.0) y="310" text-anchor="middle" { "Line of the log" }
-        }
-    }
+    items.take_while(fits).collect()
 }
 
-pub fn page_map(snapshot: &Snapshot) -> Markup {
-    let (cells, unit) = occupancy::cells(snapshot);
+pub fn bar(part: u64, whole: u64) -> Markup {
+    html! { td.bar { i style=(format!("width:{:.1}%", percent(part, whole))) {} } }
+}
+
+pub fn page_map(snapshot: &Snapshot, room: usize) -> Markup {
+    let (cells, unit) = occupancy::cells(snapshot, (room / CELL_BYTES) as u64);
     let side = (500 / cells.len().max(1).isqrt()).clamp(11, 40);
     html! {
         p {
@@ -124,11 +86,11 @@ pub fn breakdown(heading: &str, blocks: impl Iterator<Item = (String, u64)>) -> 
     html! {
         table {
             tr { th { (heading) } th.number { "Blocks" } th.number { "Total" } th {} }
-            @for (name, (bytes, count)) in groups {
+            @for (name, (bytes, blocks)) in groups {
                 tr {
                     td { @if name.is_empty() { i.faint { "none" } } @else { (name) } }
-                    td.number { (count) } td.number { (size(bytes)) }
-                    td.bar { i style=(format!("width:{:.1}%", percent(bytes, total))) {} }
+                    td.number { (count(blocks)) } td.number { (size(bytes)) }
+                    (bar(bytes, total))
                 }
             }
         }
@@ -149,24 +111,29 @@ pub fn size_class(bytes: u64) -> String {
 pub fn largest<T>(
     blocks: &[T],
     bytes: impl Fn(&T) -> u64,
-    headings: [&str; 3],
-    describe: impl Fn(&T) -> [String; 3],
+    headings: &[String],
+    describe: impl Fn(&T) -> Vec<String>,
+    room: usize,
 ) -> Markup {
     let mut sorted: Vec<&T> = blocks.iter().collect();
     sorted.sort_by_key(|block| std::cmp::Reverse(bytes(block)));
+    let row = |block| {
+        html! {
+            tr {
+                td.number { (size(bytes(block))) } td.number { (count(bytes(block))) }
+                @for cell in describe(block) { td { (cell) } }
+            }
+        }
+    };
+    let rows = within(room, sorted.into_iter().take(MOST_ROWS).map(row));
     html! {
         h3 {
-            @if blocks.len() > MOST_ROWS { "The " (MOST_ROWS) " largest of " (blocks.len()) }
+            @if blocks.len() > rows.len() { "The " (rows.len()) " largest of " (count(blocks.len() as u64)) " blocks" }
             @else { "Each block" }
         }
         div.scroll { table {
             tr { th.number { "Size" } th.number { "Bytes" } @for heading in headings { th { (heading) } } }
-            @for block in sorted.into_iter().take(MOST_ROWS) {
-                tr {
-                    td.number { (size(bytes(block))) } td.number { (bytes(block)) }
-                    @for cell in describe(block) { td { (cell) } }
-                }
-            }
+            @for row in rows { (row) }
         } }
     }
 }

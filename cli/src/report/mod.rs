@@ -1,11 +1,21 @@
 //! `weir report`.
 
+mod axis;
 mod bounds;
 mod figures;
+mod flame;
 mod history;
+mod names;
 mod occupancy;
 mod page;
+mod pool;
+mod section;
+mod sites;
 mod snapshot;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod tree;
 
 use std::fs;
 use std::io::{Write, stdout};
@@ -14,15 +24,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::input;
+use crate::input::{self, Format};
 use crate::log::Log;
+use crate::profile::Profile;
 use crate::progress::Progress;
-use crate::replay::Recording;
+use crate::pytorch;
 use snapshot::Snapshot;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A log in RMM's CSV format or a pool's JSON snapshot; - reads standard input
+    /// A log in RMM's CSV format, a PyTorch memory snapshot or a pool's JSON snapshot; - reads standard input
     #[arg(value_name = "LOG_OR_SNAPSHOT")]
     input: PathBuf,
     /// Where to write the page; - is standard output
@@ -38,36 +49,63 @@ pub fn run(Arguments { input, output }: &Arguments) -> Result<()> {
         output.display()
     );
     let page = render(input).with_context(|| input::name(input))?;
+    save(&page, output)?;
+    if output != Path::new("-") {
+        writeln!(stdout(), "Wrote {}", output.display())?;
+    }
+    Ok(())
+}
+
+/// `-` is standard output.
+pub fn save(page: &str, output: &Path) -> Result<()> {
     if output == Path::new("-") {
         return Ok(stdout().write_all(page.as_bytes())?);
     }
-    fs::write(output, page).with_context(|| format!("cannot write {}", output.display()))?;
-    Ok(writeln!(stdout(), "Wrote {}", output.display())?)
+    fs::write(output, page).with_context(|| format!("cannot write {}", output.display()))
 }
 
 fn render(path: &Path) -> Result<String> {
     // A page gets passed around, so it names the file and not its folder.
-    let name = input::name(path.file_name().map_or(path, Path::new));
+    let title = input::name(path.file_name().map_or(path, Path::new));
     let mut text = input::open(path)?;
-    if input::is_json(&mut text)? {
-        return Ok(page::of_snapshot(&name, &Snapshot::read(text)?));
-    }
-
+    let mut profile = Profile { title, ..Profile::default() };
     let mut progress = Progress::new();
-    let mut log = Log::new(text)?;
-    let mut recording = Recording::of(&mut log, &mut progress)?;
-    let history = history::read(&mut recording, &log.totals)?;
-    let replayed = history::replay(&mut recording, &log.totals, &mut progress);
-    drop(progress);
-    for note in log.totals.notes().into_iter().chain(replayed.as_ref().err().map(not_replayed)) {
-        eprintln!("weir: {note}");
+    let mut notes = Vec::new();
+    let traces = match input::format(&mut text)? {
+        Format::Json => return Ok(pool::page(&profile.title, &Snapshot::read(text)?)),
+        Format::Log => {
+            let mut log = Log::new(text)?;
+            let trace = history::read(&mut log, &mut progress)?;
+            notes = log.totals.notes();
+            vec![trace]
+        }
+        Format::Pickle => {
+            let devices = pytorch::read(text, &mut profile.stacks, &mut progress)?;
+            devices.into_iter().map(|device| (device.part, device.recording)).collect()
+        }
+    };
+
+    let mut replays = Vec::new();
+    for (mut part, mut recording) in traces {
+        let replayed = history::replay(&mut recording, &part, &mut progress).inspect_err(|error| {
+            let note = format!(
+                "What Weir would hold, the map of its pages and its smallest limit are left out, \
+                 because the allocations could not be replayed: {error:#}"
+            );
+            notes.push(note.clone());
+            part.notes.push(note);
+        });
+        replays.push(replayed.ok());
+        profile.parts.push(part);
     }
-    Ok(page::of_log(&name, &log, &history, &replayed))
+    drop(progress);
+    notes.dedup();
+    notes.iter().for_each(|note| eprintln!("weir: {note}"));
+    Ok(page::of_profile(&profile, &replays))
 }
 
-fn not_replayed(error: &anyhow::Error) -> String {
-    format!(
-        "Held bytes, the map of the pages and the smallest limit are left out, because the log \
-         could not be replayed: {error:#}"
-    )
+/// The page about a profile that is not replayed.
+#[allow(dead_code)]
+pub fn page_of(profile: &Profile) -> String {
+    page::of_profile(profile, &[])
 }

@@ -31,11 +31,12 @@ fn fill(snapshot: &Snapshot, range: &Range<u64>, cell: &mut Cell) {
 }
 
 /// The cells in address order, and the most bytes that one stands for.
-pub fn cells(snapshot: &Snapshot) -> (Vec<Cell>, u64) {
+pub fn cells(snapshot: &Snapshot, most: u64) -> (Vec<Cell>, u64) {
+    let most = most.clamp(1, MOST_CELLS);
     let total: u64 = snapshot.pages.iter().map(|page| page.bytes).sum();
     let page = if snapshot.is_mapped() { snapshot.statistics.page_size } else { 0 };
-    let unit = page.max(GRANULE).max(total.div_ceil(MOST_CELLS).next_power_of_two());
-    let merge = unit > page.max(GRANULE) || snapshot.pages.len() as u64 > MOST_CELLS;
+    let unit = page.max(GRANULE).max(total.div_ceil(most).next_power_of_two());
+    let merge = unit > page.max(GRANULE) || snapshot.pages.len() as u64 > most;
 
     let mut cells: Vec<Cell> = Vec::new();
     for page in snapshot.pages.iter().map(|page| page.range()) {

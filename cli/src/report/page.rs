@@ -1,135 +1,115 @@
-//! The two kinds of report.
+//! The page as a whole, and how its bytes are shared out.
 
-use anyhow::Result;
+use std::cmp::Reverse;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use sha2::{Digest, Sha256};
 
-use super::figures::{breakdown, largest, page_map, size, size_class, tile, timeline};
-use super::history::{History, Replayed, Survivor};
-use super::occupancy::sufficient_limit;
-use super::snapshot::{Block, Snapshot, State};
-use crate::log::Log;
+use super::axis::Axis;
+use super::figures::{bar, within};
+use super::flame;
+use super::history::Replayed;
+use super::names::{Names, clip};
+use super::section::{Section, notices, shares};
+use crate::profile::{Origin, Profile};
+use crate::units::{count, size};
 
-fn document(name: &str, body: &Markup) -> String {
+/// With headings and small tables, these keep a page under 5 MB.
+const FIGURE_BYTES: usize = 3_800_000;
+const OVERVIEW_BYTES: usize = 200_000;
+const NOTE_BYTES: usize = 50_000;
+const LARGEST_SHARE: usize = 100_000;
+const MOST_SECTIONS: usize = 32;
+
+/// The browser is told to load nothing, and to run no script but this one.
+pub fn document(title: &str, body: &Markup, script: Option<&'static str>) -> String {
+    let mut policy = "default-src 'none'; style-src 'unsafe-inline'".to_owned();
+    if let Some(script) = script {
+        policy +=
+            &format!("; script-src 'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(script)));
+    }
+    let title = clip(title, 300);
     html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { (name) " - Weir report" }
+                meta http-equiv="Content-Security-Policy" content=(policy);
+                title { (title) " - Weir report" }
                 style { (PreEscaped(include_str!("style.css"))) }
+                @if let Some(text) = script { script { (PreEscaped(text)) } }
             }
-            body { h1 { (name) } (body) footer { "Written by weir " (env!("CARGO_PKG_VERSION")) } }
+            body { h1 { (title) } (body) footer { "Written by weir " (env!("CARGO_PKG_VERSION")) } }
         }
     }
     .into_string()
 }
 
-pub fn of_log(name: &str, log: &Log, history: &History, replayed: &Result<Replayed>) -> String {
-    let totals = &log.totals;
-    let streams = log.stream_names();
-    let stream_of = |block: &Survivor| streams[block.allocation.stream as usize].clone();
-    let bytes_of = |block: &Survivor| block.allocation.bytes;
-    let over_peak = |bytes: u64| bytes as f64 / totals.peak_live_bytes.max(1) as f64;
-    let pool = replayed.as_ref().ok();
-    let held = pool.map_or(&[][..], |pool| &pool.held);
-    let blocks = &history.at_peak;
+/// `replays` is indexed as the parts are, or empty.
+pub fn of_profile(profile: &Profile, replays: &[Option<Replayed>]) -> String {
+    let parts = &profile.parts;
+    let replayed = |index: usize| replays.get(index).and_then(Option::as_ref);
+    let mut ranked = Vec::from_iter(0..parts.len());
+    ranked.sort_by_key(|&index| Reverse((parts[index].failures().1 > 0, parts[index].live().peak)));
+    let (drawn, _) = ranked.split_at_mut(parts.len().min(MOST_SECTIONS));
+    drawn.sort_unstable();
+    let drawn = drawn.to_vec();
 
+    let all_shares: usize = drawn.iter().map(|&index| shares(&parts[index], replayed(index))).sum();
+    let share = (FIGURE_BYTES / all_shares.max(1)).min(LARGEST_SHARE);
+    let names = Names::new(&profile.stacks);
     let body = html! {
-        p {
-            "Allocations: " (totals.allocations) ". Frees: " (totals.frees) ". Streams: " (totals.streams) "."
-            @if let Some(pool) = pool { " Replayed on " (pool.device) "." }
-        }
-        @if let Err(error) = replayed { p.notice { (super::not_replayed(error)) } }
-        @for note in totals.notes() { p.notice { "The reader " (note) "." } }
-        @if totals.allocations == 0 {
-            p { "The log allocates nothing." }
-        } @else {
-            div.tiles {
-                (tile("Peak live", &size(totals.peak_live_bytes), &format!("on line {}", totals.peak_line)))
-                @if let Some(pool) = pool {
-                    @let most = held.iter().copied().max().unwrap_or(0);
-                    (tile("Held with no limit", &size(most), &format!("{:.3} of the peak", over_peak(most))))
-                    (tile("Smallest limit", &size(pool.least),
-                        &format!("{:.3} of the peak; {} bytes", over_peak(pool.least), pool.least)))
-                }
-                (tile("Live at the end", &size(totals.live_bytes),
-                    &format!("blocks: {}", totals.allocations - totals.frees)))
+        (notices(&profile.notes, NOTE_BYTES))
+        @if parts.is_empty() { p { "No GPU memory was allocated." } }
+        @if parts.len() > 1 { (overview(profile, replays, &ranked)) }
+        @for &index in &drawn {
+            @let part = &parts[index];
+            section id={"part-" (index)} {
+                @if parts.len() > 1 { h1 { (clip(&part.name, 200)) } }
+                @else if !part.name.is_empty() { p { b { (clip(&part.name, 200)) } } }
+                (Section { part, replayed: replayed(index), names: &names, axis: Axis::of(part), share }.draw())
             }
-            h2 { "Over time" }
-            (timeline(&history.live, held, pool.map(|pool| pool.least)))
-            @if let Some(snapshot) = pool.and_then(|pool| pool.at_peak.as_ref()) {
-                h2 { "Pages at the peak" }
-                (page_map(snapshot))
-            }
-            h2 { "Blocks alive at the peak" }
-            div.columns {
-                (breakdown("Size", blocks.iter().map(|block| (size_class(bytes_of(block)), bytes_of(block)))))
-                (breakdown("Stream", blocks.iter().map(|block| (stream_of(block), bytes_of(block)))))
-            }
-            (largest(blocks, bytes_of, ["Allocated on line", "Freed on line", "Stream"], |block| {
-                let freed = block.freed_on_line.map_or("never".to_owned(), |line| line.to_string());
-                [block.allocation.line.to_string(), freed, stream_of(block)]
-            }))
         }
     };
-    document(name, &body)
+    let has_frames = profile.stacks.all_frames().next().is_some();
+    document(&profile.title, &body, has_frames.then_some(flame::SCRIPT))
 }
 
-pub fn of_snapshot(name: &str, snapshot: &Snapshot) -> String {
-    let statistics = &snapshot.statistics;
-    let live: Vec<&Block> =
-        snapshot.blocks.iter().filter(|block| block.state == State::Live).collect();
-    let label_of = |block: &Block| block.label.as_deref().unwrap_or_default().to_owned();
-    let stream_of = |block: &Block| match block.stream.as_deref().unwrap_or_default() {
-        "0x0" | "0x1" => "default".to_owned(),
-        "0x2" => "per-thread default".to_owned(),
-        handle => handle.to_owned(),
+/// A row for each part, those with a section first.
+fn overview(profile: &Profile, replays: &[Option<Replayed>], ranked: &[usize]) -> Markup {
+    let parts = &profile.parts;
+    let highest = parts.iter().map(|part| part.live().peak).max().unwrap_or(0);
+    let any_replayed = replays.iter().any(Option::is_some);
+    let row = |(rank, &index): (usize, &usize)| {
+        let (part, name) = (&parts[index], clip(&parts[index].name, 200));
+        let least = replays.get(index).and_then(|replayed| Some(replayed.as_ref()?.least));
+        html! { tr {
+            td { @if rank < MOST_SECTIONS { a href={"#part-" (index)} { (name) } } @else { (name) } }
+            td.number { (size(part.live().peak)) } (bar(part.live().peak, highest))
+            td.number { @if let Some(held) = part.held() { (size(held.peak)) } }
+            @if any_replayed { td.number { @if let Some(least) = least { (size(least)) } } }
+            td.number { (size(part.live().latest())) }
+            td.number { (count(part.allocations())) } td.number { (count(part.failures().1)) }
+        } }
     };
-    let at_most = |peak: u64| format!("at its peak {}", size(peak));
-    let limit = sufficient_limit(snapshot);
-
-    let body = html! {
-        p {
-            "A snapshot of a pool "
-            @if let Some(device) = snapshot.device { "on device " (device) } @else { "of host memory" }
-            @if snapshot.is_mapped() { ", on mapped pages." } @else { ", on slabs." }
-            " It shows one moment; report on a log to see bytes over time."
-        }
-        @if let Some(failure) = &snapshot.failure { p.notice { (failure.message) } }
-        div.tiles {
-            (tile("Live", &size(statistics.live_bytes), &at_most(statistics.peak_live_bytes)))
-            (tile("Held", &size(statistics.held_bytes), &at_most(statistics.peak_held_bytes)))
-            (tile("Limit", &statistics.max_size.map_or("none".to_owned(), size), ""))
-            @if !snapshot.paused {
-                (tile("Limit that would do", &size(limit), &format!("{limit} bytes")))
+    let rows = within(OVERVIEW_BYTES, ranked.iter().enumerate().map(row));
+    html! {
+        @if parts.len() > MOST_SECTIONS {
+            p.notice {
+                "Of " (count(parts.len() as u64)) " parts, the table lists " (count(rows.len() as u64)) ", and "
+                (MOST_SECTIONS) " have a section: those that ran out of memory, then those with the highest peaks."
             }
         }
-        @if snapshot.paused {
-            p { "The pool is paused, so it has no pages." }
-        } @else {
-            p {
-                "The limit that would do covers what live blocks and graphs touch"
-                @if let Some(failure) = &snapshot.failure {
-                    ", and the " (size(failure.bytes)) " that was refused"
-                }
-                ". Later requests may need more."
+        div.scroll.overview { table {
+            tr {
+                th {} th.number { "Peak live" } th {}
+                th.number { @if parts[0].origin == Origin::PyTorch { "PyTorch reserved" } @else { "Peak held" } }
+                @if any_replayed { th.number { "Smallest limit for Weir" } }
+                th.number { "Live at the end" } th.number { "Allocations" } th.number { "Out of memory" }
             }
-            h2 { "Pages" }
-            (page_map(snapshot))
-        }
-        h2 { "Live blocks" }
-        div.columns {
-            (breakdown("Size", live.iter().map(|block| (size_class(block.bytes), block.bytes))))
-            (breakdown("Stream", live.iter().map(|block| (stream_of(block), block.bytes))))
-            @if live.iter().any(|block| block.label.is_some()) {
-                div.wide { (breakdown("Label", live.iter().map(|block| (label_of(block), block.bytes)))) }
-            }
-        }
-        (largest(&live, |block| block.bytes, ["Address", "Stream", "Label"], |block| {
-            [format!("{:#x}", block.address), stream_of(block), label_of(block)]
-        }))
-    };
-    document(name, &body)
+            @for row in rows { (row) }
+        } }
+    }
 }

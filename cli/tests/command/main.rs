@@ -3,6 +3,7 @@
 mod doctor;
 mod limits;
 mod manual;
+mod pytorch;
 mod replay;
 mod report;
 mod samples;
@@ -15,7 +16,7 @@ const MIB: u64 = 1 << 20;
 const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
 const TABLE_OPS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../benches/traces/table_ops.csv.xz");
 
-fn weir(environment: &[(&str, &str)], arguments: &[&str], input: &str) -> Output {
+fn weir(environment: &[(&str, &str)], arguments: &[&str], input: impl AsRef<[u8]>) -> Output {
     // Cargo leaves the simulator beside the test programs.
     let simulator = std::env::current_exe().unwrap().with_file_name("libweir_sim.so");
     let mut child = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/simulate"))
@@ -28,9 +29,9 @@ fn weir(environment: &[(&str, &str)], arguments: &[&str], input: &str) -> Output
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_owned());
+    let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
     // A command that fails early does not read it all.
-    std::thread::spawn(move || stdin.write_all(input.as_bytes()));
+    std::thread::spawn(move || stdin.write_all(&input));
     child.wait_with_output().unwrap()
 }
 
@@ -72,4 +73,10 @@ fn assert_has(text: &str, pieces: &[&str]) {
     for piece in pieces {
         assert!(text.contains(piece), "no {piece:?} in {text}");
     }
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }

@@ -28,6 +28,17 @@ fn a_compressed_trace_gives_its_peak_and_leaves_no_leak() {
 }
 
 #[test]
+fn gzip_of_several_members_reads_as_the_plain_log_and_a_damaged_one_is_refused() {
+    let text = checkerboard();
+    let (start, rest) = text.as_bytes().split_at(100);
+    let mut file = [gzip(start), gzip(rest)].concat();
+    assert_has(&success(weir(&[], &["replay", "-"], &file)), &["(17 allocate, 8 free)"]);
+    assert_has(&failure(weir(&[], &["replay", "-"], &file[..file.len() - 20])), &["cannot read"]);
+    *file.iter_mut().nth_back(5).unwrap() ^= 1;
+    assert_has(&failure(weir(&[], &["replay", "-"], &file)), &["checksum"]);
+}
+
+#[test]
 fn the_summary_states_the_peak_and_the_device() {
     let text = String::from_utf8(run(&["-"], &checkerboard()).stdout).unwrap();
     assert!(text.contains("Peak live    256.00 MiB\n"), "{text}");

@@ -32,15 +32,33 @@ fn a_log_shows_its_peak_its_blocks_its_pages_and_its_smallest_limit() {
         &html,
         &[
             "<span>Peak live</span><b>256.00 MiB</b><span>on line 17</span>",
-            "<span>Smallest limit</span><b>256.00 MiB</b>",
+            "<span>Smallest limit for Weir</span><b>256.00 MiB</b>",
             "Up to line 25: 128.00 MiB live, 256.00 MiB held",
             // The blocks of lines 2 and 3: one freed on line 18, and one never.
-            "<td>2</td><td>18</td><td>default</td>",
-            "<td>3</td><td>never</td>",
+            "<td>line 2</td><td>line 18</td><td>default</td>",
+            "<td>line 3</td><td>never</td>",
         ],
     );
     assert_eq!(html.matches("16.00 MiB live of 16.00 MiB").count(), 16);
-    assert!(!html.contains("<td>26</td>"), "that block is allocated after the peak");
+    let (at_peak, at_end) = html.split_once("Never freed").unwrap();
+    assert!(!at_peak.contains("<td>line 26</td>") && at_end.contains("<td>line 26</td>"));
+}
+
+#[test]
+fn a_log_is_drawn_over_its_times_with_the_request_that_failed() {
+    let rows = "1,23:59:59.5,allocate,0xa,4194304,0\n1,00:00:01.5,allocate,0xb,2097152,0\n\
+                1,00:00:02.0,free,0xa,4194304,0\n1,00:00:03.5,allocate failure,(nil),8388608,0\n";
+    assert_has(
+        &page(&format!("{HEADER}{rows}")),
+        &[
+            "<b>6.00 MiB</b><span>at 2.000 s, line 3</span>",
+            "<b>8.00 MiB</b> was refused at 4.000 s, line 5, with 2.00 MiB live",
+            ">0.5 s</text>",
+            "Up to 3.011 s: 2.00 MiB live",
+        ],
+    );
+    let mangled = format!("{HEADER}{}", rows.replace("00:00:02.0", "00:02.0"));
+    assert_has(&page(&mangled), &["<span>on line 3</span>", "Line of the log"]);
 }
 
 #[test]

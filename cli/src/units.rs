@@ -1,0 +1,15 @@
+//! Numbers as people read them.
+
+use bytesize::ByteSize;
+
+pub fn size(bytes: u64) -> String {
+    format!("{:.2}", ByteSize(bytes))
+}
+
+/// With commas between the thousands.
+pub fn count(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
+}
