@@ -73,7 +73,7 @@ fn a_page_stands_alone_and_stays_small() {
 #[test]
 fn without_a_gpu_a_log_still_shows_what_was_live() {
     for machine in [("WEIR_SIM_DEVICES", "0"), ("WEIR_SIM_MEMORY", "64MiB")] {
-        let output = weir(&[machine], &["report", "-", "-o", "-"], &checkerboard());
+        let output = weir(&[machine], &["report", "-", "-o", "-"], checkerboard());
         assert_has(&errors(&output), &["could not be replayed"]);
         let html = success(output);
         assert_has(&html, &["<b>256.00 MiB</b>", "could not be replayed", "<td>never</td>"]);
