@@ -3,10 +3,12 @@
 // real driver, so it cannot run on the simulated one.
 //
 // Each call goes to the simulated driver, which keeps its rules for streams, captures and memory.
-// Copies and memsets move data and are checked for races. A kernel, or a cuBLAS product, takes its
-// place in its stream or graph but reads and writes nothing; torch.cuda._sleep does take its time.
-// Any other call of the runtime or of cuBLAS names itself on standard error and fails. cuDNN,
-// cuFFT, NCCL and kernels compiled at run time do not work.
+// Copies, memsets and fills of contiguous tensors (zeros, ones, full) write memory and are checked
+// for races, and torch.cuda._sleep takes its time. Any other kernel, or a cuBLAS product, takes its
+// place in its stream or graph but reads and writes nothing.
+//
+// A call of the runtime or of cuBLAS that is not simulated names itself on standard error and
+// fails. cuDNN, cuFFT, NCCL and kernels compiled at run time do not work.
 #pragma once
 
 #include <cuda.h>

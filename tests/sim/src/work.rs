@@ -43,6 +43,12 @@ pub enum Action {
         words: usize,
         seed: u32,
     },
+    /// A kernel that writes eight bytes over and over.
+    Repeat {
+        to: usize,
+        bytes: usize,
+        value: usize,
+    },
     Check {
         from: usize,
         words: usize,
@@ -77,6 +83,10 @@ impl From<Action> for Work {
 }
 
 impl Action {
+    fn is_kernel(&self) -> bool {
+        matches!(self, Self::Fill { .. } | Self::Repeat { .. } | Self::Check { .. })
+    }
+
     /// Its name, the addresses that it reads and those that it writes.
     fn footprint(&self) -> (&'static str, Range<usize>, Range<usize>) {
         match *self {
@@ -84,6 +94,7 @@ impl Action {
             Self::Copy { to, from, bytes } => ("copy", from..from + bytes, to..to + bytes),
             Self::Staged { to, ref data } => ("copy", 0..0, to..to + data.len()),
             Self::Fill { to, words, .. } => ("fill kernel", 0..0, to..to + words * 4),
+            Self::Repeat { to, bytes, .. } => ("fill kernel", 0..0, to..to + bytes),
             Self::Check { from, words, .. } => ("check kernel", from..from + words * 4, 0..0),
             Self::Allocate(ref block) => ("stream-ordered allocation", 0..0, block.clone()),
             Self::Free(ref block) => ("stream-ordered free", 0..0, block.clone()),
@@ -127,10 +138,9 @@ impl Sim {
     }
 
     fn may_use(&self, region: &Region, device: usize, action: &Action) -> bool {
-        let is_kernel = matches!(action, Action::Fill { .. } | Action::Check { .. });
         match region.kind {
             _ if region.freed => matches!(action, Action::Free(_)),
-            _ if is_kernel => self.is_open_to(region, device),
+            _ if action.is_kernel() => self.is_open_to(region, device),
             Kind::Mapped => region.access != 0,
             _ => true,
         }
@@ -240,7 +250,7 @@ impl Sim {
         }
         let word = |address: usize| unsafe { AtomicU32::from_ptr(address as *mut u32) };
         match work.action {
-            Action::Fill { .. } | Action::Check { .. } if !crate::options::KERNEL_DATA.on() => {}
+            _ if work.action.is_kernel() && !crate::options::KERNEL_DATA.on() => {}
             Action::Set { to, bytes, value } => unsafe {
                 if value == value.rotate_left(8) {
                     (to as *mut u8).write_bytes(value as u8, bytes);
@@ -258,6 +268,13 @@ impl Sim {
                 (0..words).for_each(|i| unsafe {
                     (to as *mut u32).add(i).write_unaligned(pattern(seed, i))
                 });
+            }
+            Action::Repeat { to, bytes, value } => {
+                let pattern = value.to_ne_bytes().repeat(512);
+                let target = unsafe { std::slice::from_raw_parts_mut(to as *mut u8, bytes) };
+                for part in target.chunks_mut(pattern.len()) {
+                    part.copy_from_slice(&pattern[..part.len()]);
+                }
             }
             Action::Check { from, words, seed, wrong } => {
                 let differs = |&i: &usize| unsafe { (from as *const u32).add(i).read_unaligned() } != pattern(seed, i);

@@ -12,9 +12,11 @@ use std::ffi::{CStr, c_char};
 use std::time::Duration;
 
 const MODULE: usize = 8 << 40;
-const KERNELS: [&CStr; 4] = [c"weir_fill", c"weir_check", c"weir_delay", c"weir_gate"];
+const KERNELS: [&CStr; 5] =
+    [c"weir_fill", c"weir_check", c"weir_delay", c"weir_gate", c"weir_repeat"];
 
-/// The work of a kernel, whose parameters are those in the test kit's PTX.
+/// The work of a kernel, whose parameters are those in the test kit's PTX. `weir_repeat` is only
+/// for the simulated runtime.
 fn kernel(function: usize, parameters: &In<*const u8>) -> Result<Work> {
     let name = KERNELS.get(function.wrapping_sub(MODULE + 1)).ok_or(status::INVALID_HANDLE)?;
     let at = |index: usize| parameters.array(index + 1).map(|all| all[index]);
@@ -27,6 +29,9 @@ fn kernel(function: usize, parameters: &In<*const u8>) -> Result<Work> {
             Action::Check { from: wide(0)?, words: wide(1)?, seed: seed()?, wrong: wide(4)? },
             time(3)?,
         ),
+        b"weir_repeat" => {
+            (Action::Repeat { to: wide(0)?, bytes: wide(1)?, value: wide(2)? }, Duration::ZERO)
+        }
         b"weir_delay" => (Action::Nothing, time(0)?),
         _ => (Action::Gate { flags: wide(0)?, limit: time(1)? }, Duration::ZERO),
     };
