@@ -13,3 +13,8 @@ pub fn count(number: u64) -> String {
         _ => format!("{},{:03}", count(number / 1000), number % 1000),
     }
 }
+
+/// Such as `1 block` or `2,048 blocks`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}

@@ -9,7 +9,7 @@ use super::snapshot::{Action, Entry, Recorded};
 use crate::log::{Event, MOST_LIVE_BLOCKS, MOST_STREAMS, Totals};
 use crate::profile::{Block, Failure, Origin, Part, Stream, When};
 use crate::replay::Recording;
-use crate::units::{count, size};
+use crate::units::{count, counted, size};
 
 pub struct Device {
     pub number: u64,
@@ -87,10 +87,10 @@ impl Device {
             );
         } else if self.older_blocks > 0 {
             notes.push(format!(
-                "Blocks older than the history count from its start: {}, with {}. An earlier peak \
-                 cannot be seen.",
-                count(self.older_blocks),
-                size(older_bytes)
+                "When the history began, {} was already live, in {}. Those are counted, but an \
+                 earlier peak cannot be seen.",
+                size(older_bytes),
+                counted(self.older_blocks, "block")
             ));
         }
         if most_private > 0 {

@@ -74,7 +74,7 @@ impl Axis {
     pub fn name(&self, place: u64) -> String {
         match self.timed {
             true => self.time(place, (self.last - self.first).max(1) as f64 / 1000.0),
-            false => format!("{} {}", self.position_unit(), count(place)),
+            false => format!("{} {place}", self.position_unit()),
         }
     }
 
@@ -82,7 +82,7 @@ impl Axis {
     pub fn locate(&self, when: When) -> String {
         match (self.timed, self.origin) {
             (true, Origin::Log { .. }) => {
-                format!("{}, line {}", self.name(when.nanoseconds), count(when.position))
+                format!("{}, line {}", self.name(when.nanoseconds), when.position)
             }
             _ => self.name(self.place(when)),
         }

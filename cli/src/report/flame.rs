@@ -7,7 +7,8 @@ use inferno::flamegraph::{Direction, Options, from_lines};
 use maud::{Markup, PreEscaped, html};
 use rustc_hash::FxBuildHasher;
 
-use super::names::{Kind, Names};
+use super::kinds::Kind;
+use super::names::Names;
 use super::tree::{Node, tree};
 use crate::profile::{StackId, Tally};
 use crate::units::size;
@@ -17,8 +18,8 @@ pub const SCRIPT: &str = include_str!("flame.js");
 
 const WIDTH: usize = 1200;
 const ROW: usize = 19;
-/// The room that the crate leaves above the boxes for its title.
-const HEADING: usize = 52;
+/// The room that the crate leaves for its title, and its own root box, which has no label.
+const HEADING: usize = 52 + ROW;
 /// The crate reads text in which `;` parts the frames, a line may be a comment, and equal
 /// neighbours merge. These stand in until it has drawn; `clip` keeps them out of names.
 const SEMICOLON: &str = "\u{e000}";
@@ -41,22 +42,19 @@ struct Folded {
 }
 
 impl Folded {
-    /// Adds a line for each node below `caller` that holds bytes which its callees do not.
-    fn add_callees(&mut self, nodes: &[Node], caller: &Node, path: &str, row: usize) {
+    /// Adds a line for this node and each below it, if it holds bytes that its callees do not.
+    fn add(&mut self, nodes: &[Node], node: &Node, callers: &str, opener: char, row: usize) {
+        let label =
+            format!("{opener}{} · {}", node.label.replace(';', SEMICOLON), size(node.bytes));
+        self.colours.insert(&label, colour(node));
         self.rows = self.rows.max(row);
-        let mut own = caller.bytes;
-        for (node, opener) in
-            caller.callees.iter().map(|&node| &nodes[node]).zip(OPENERS.iter().cycle())
-        {
-            let label =
-                format!("{opener}{} · {}", node.label.replace(';', SEMICOLON), size(node.bytes));
-            self.colours.insert(&label, colour(node));
-            let path = if path.is_empty() { label } else { format!("{path};{label}") };
-            self.add_callees(nodes, node, &path, row + 1);
-            own = own.saturating_sub(node.bytes);
+        let mut own = node.bytes;
+        for (&callee, &opener) in node.callees.iter().zip(OPENERS.iter().cycle()) {
+            self.add(nodes, &nodes[callee], &format!("{callers}{label};"), opener, row + 1);
+            own = own.saturating_sub(nodes[callee].bytes);
         }
-        if own > 0 && !path.is_empty() {
-            self.lines.push(format!("{path} {own}"));
+        if own > 0 {
+            self.lines.push(format!("{callers}{label} {own}"));
         }
     }
 }
@@ -64,8 +62,7 @@ impl Folded {
 pub fn flame(names: &Names, stacks: &[(StackId, Tally)], room: usize) -> Markup {
     let nodes = tree(names, stacks, room);
     let mut folded = Folded::default();
-    folded.colours.insert("", colour(&nodes[0]));
-    folded.add_callees(&nodes, &nodes[0], "", 1);
+    folded.add(&nodes, &nodes[0], "", OPENERS[0], 1);
 
     let mut options = Options::default();
     options.direction = Direction::Inverted;
@@ -74,6 +71,8 @@ pub fn flame(names: &Names, stacks: &[(StackId, Tally)], room: usize) -> Markup 
     options.palette_map = Some(&mut folded.colours);
     options.count_name = "bytes".into();
     (options.image_width, options.frame_height, options.font_width) = (Some(WIDTH), ROW, 0.62);
+    // The same input gives the same page.
+    options.deterministic = true;
     let mut file = Vec::new();
     let drawn = from_lines(&mut options, folded.lines.iter().rev().map(String::as_str), &mut file);
 

@@ -5,6 +5,7 @@ mod bounds;
 mod figures;
 mod flame;
 mod history;
+mod kinds;
 mod names;
 mod occupancy;
 mod page;

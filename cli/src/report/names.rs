@@ -1,44 +1,7 @@
-//! What to call a frame, and how much it says about who wanted the memory.
+//! What to call a frame, and which frame of a stack is its call site.
 
+use super::kinds::{Kind, is_python, kind};
 use crate::profile::{Frame, FrameId, StackId, Stacks};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    /// Stands in nearly every stack: an allocator, a dispatcher, an interpreter, a thread's start.
-    Plumbing,
-    /// A general library that allocates for its caller.
-    Library,
-    /// Anything else, which is taken for the program's own code.
-    Own,
-}
-
-#[rustfmt::skip]
-const PLUMBING_FUNCTIONS: &[&str] = &[
-    "cudaMalloc", "cudaHostAlloc", "cuMemAlloc", "cuMemHostAlloc", "__cudart", "libcudart_static",
-    "__libc_start", "start_thread", "__clone", "clone3", "execute_native_thread_routine",
-    "std::thread::", "std::_Function_handler", "std::function", "std::__invoke",
-    "_Py", "Py_", "PyObject_", "PyEval_", "PyRun_", "PyVectorcall_", "pymain_", "pybind11::",
-    "c10::", "at::_ops::", "at::detail::empty", "at::{anonymous}::", "at::native::empty",
-    "torch::unwind::", "torch::CapturedTraceback", "torch::cuda::{anonymous}::gather", "gather_with_cpp",
-    "torch::autograd::VariableType::", "torch::ADInplaceOrView::",
-];
-#[rustfmt::skip]
-const PLUMBING_FILES: &[&str] = &[
-    "libcuda.so", "libcudart.so", "libc.so", "libpthread.so", "libpython", "/bin/python", "<frozen ",
-    "/sysdeps/", "/csu/", "/nptl/",
-];
-const CPYTHON_FOLDERS: &[&str] = &["/Objects/", "/Python/", "/Modules/", "/Include/"];
-#[rustfmt::skip]
-const LIBRARY_FUNCTIONS: &[&str] = &[
-    "std::", "__gnu_cxx::", "core::", "alloc::", "thrust::", "cub::", "cuda::", "rmm::", "weir::", "weir_",
-    "at::", "torch::", "caffe2::", "Kokkos::", "cublas", "cudnn", "cufft", "cusolver", "cusparse", "nccl", "__pyx_",
-];
-#[rustfmt::skip]
-const LIBRARY_FILES: &[&str] = &[
-    "-packages/torch/", "-packages/cupy", "-packages/rmm/", "-packages/numba", "-packages/nvidia/",
-    "-packages/weir/", "/usr/include/", "/usr/local/cuda", "libstdc++", "libtorch", "libc10",
-    "aten/src/", "torch/csrc/",
-];
 
 /// At most `most` characters, with any that cannot be shown replaced.
 pub fn clip(text: &str, most: usize) -> String {
@@ -83,47 +46,6 @@ fn bare(function: &str) -> String {
     name[name[..before_operator].rfind(' ').map_or(0, |space| space + 1)..].to_owned()
 }
 
-fn kind(Frame { function, file, line }: &Frame) -> Kind {
-    let name = bare(function);
-    let is_in = |functions: &[&str], files: &[&str]| {
-        functions.iter().any(|start| name.starts_with(start))
-            || files.iter().any(|part| file.contains(part))
-    };
-    let is_python = file.ends_with(".py");
-    let is_unnamed =
-        name.is_empty() || name.contains("0x") || name.starts_with(['?', '<']) && *line == 0;
-    if is_python {
-        let is_standard = file.contains("/lib/python") && !file.contains("-packages/");
-        return match &*name {
-            "_call_impl" | "_wrapped_call_impl" => Kind::Plumbing,
-            _ if is_standard || is_in(&[], LIBRARY_FILES) => Kind::Library,
-            _ => Kind::Own,
-        };
-    }
-    // PyTorch's backward pass has no Python frames, and these say which operation it is in.
-    if name.starts_with("torch::autograd::generated::") {
-        Kind::Own
-    } else if is_in(PLUMBING_FUNCTIONS, &[])
-        || name == "_start"
-        || is_runtime(file)
-        || is_unnamed && file.is_empty()
-    {
-        Kind::Plumbing
-    } else if is_in(LIBRARY_FUNCTIONS, LIBRARY_FILES) || is_unnamed {
-        Kind::Library
-    } else {
-        Kind::Own
-    }
-}
-
-/// Whether a file belongs to CUDA's runtime, the C library or the Python interpreter.
-fn is_runtime(file: &str) -> bool {
-    let is_cpython = (file.ends_with(".c") || file.ends_with(".h"))
-        && CPYTHON_FOLDERS.iter().any(|folder| file.contains(folder))
-        && file.to_lowercase().contains("python");
-    is_cpython || PLUMBING_FILES.iter().any(|part| file.contains(part))
-}
-
 pub struct Names<'a> {
     pub stacks: &'a Stacks,
     kinds: Vec<Kind>,
@@ -131,6 +53,8 @@ pub struct Names<'a> {
 
 impl<'a> Names<'a> {
     pub fn new(stacks: &'a Stacks) -> Self {
+        let under_python = stacks.all_frames().any(is_python);
+        let kind = |frame: &Frame| kind(frame, &bare(&frame.function), under_python);
         Self { stacks, kinds: stacks.all_frames().map(kind).collect() }
     }
 
@@ -189,23 +113,40 @@ mod tests {
         }
     }
 
+    /// The place of the call site among the frames, which are innermost first.
+    fn site(frames: &[(&str, &str, u32)]) -> Option<usize> {
+        let mut stacks = Stacks::default();
+        let add = |&(function, file, line): &_| stacks.add_frame(function, file, line);
+        let frames = Vec::from_iter(frames.iter().map(add));
+        let stack = stacks.add_stack(&frames);
+        Names::new(&stacks).site(stack).map(FrameId::index)
+    }
+
     #[test]
     fn the_call_site_is_the_innermost_frame_of_the_programs_own_or_else_of_a_library() {
-        let mut stacks = Stacks::default();
         let frames = [
             ("cudaMalloc", "/opt/app/solve", 0),
             ("method_vectorcall", "/src/Python-3.12.1/Objects/classobject.c", 61),
             ("void thrust::detail::allocate<int>(int)", "/opt/cccl/thrust/storage.inl", 5),
-            ("forward", "/env/lib/python3.12/site-packages/torch/nn/modules/linear.py", 134),
-            ("forward", "/env/lib/python3.12/site-packages/transformers/llama.py", 80),
-            ("Mesh::refine(int)", "/opt/app/Objects/mesh.cu", 7),
+            ("Mesh::refine(int)", "/opt/app/Objects/mesh.c", 7),
         ];
-        let frames = frames.map(|(function, file, line)| stacks.add_frame(function, file, line));
-        let chosen = [&frames[..], &frames[..4], &frames[..2], &frames[5..], &[]];
-        let chosen = chosen.map(|frames| stacks.add_stack(frames));
-        let names = Names::new(&stacks);
-        let sites = chosen.map(|stack| names.site(stack).map(FrameId::index));
-        assert_eq!(sites, [Some(4), Some(2), Some(0), Some(5), None]);
-        assert_eq!(names.kind(frames[5]), Kind::Own);
+        assert_eq!(
+            [4, 3, 2, 0].map(|depth| site(&frames[..depth])),
+            [Some(3), Some(2), Some(0), None]
+        );
+    }
+
+    #[test]
+    fn under_python_the_call_site_is_a_line_of_python_or_a_step_of_the_backward_pass() {
+        let frames = [
+            ("at::native::add(at::Tensor const&)", "", 0),
+            ("binary_op1", "", 0),
+            ("forward", "/env/lib/python3.12/site-packages/torch/nn/modules/linear.py", 134),
+            ("<module>", "<ipython-input-3>", 1),
+        ];
+        assert_eq!(site(&frames), Some(3));
+        let details = ("torch::autograd::generated::details::pow_backward(at::Tensor)", "", 0);
+        let step = ("torch::autograd::generated::PowBackward0::apply(int)", "", 0);
+        assert_eq!(site(&[frames[0], details, step]), Some(2));
     }
 }

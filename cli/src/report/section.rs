@@ -11,7 +11,7 @@ use super::names::{Names, clip};
 use super::sites::{Order, sites, stack};
 use super::timeline::timeline;
 use crate::profile::{Block, Failure, Moment, Origin, Part, StackId, Tally, When};
-use crate::units::{count, size};
+use crate::units::{count, counted, size};
 
 /// The figures' shares of the page's bytes.
 const TIMELINE: usize = 3;
@@ -61,9 +61,12 @@ impl Section<'_> {
         let has_history = !traffic.is_empty() || part.frees() > 0 || !failures.is_empty();
         html! {
             p {
-                "Allocations: " (count(part.allocations())) ". Frees: " (count(part.frees()))
-                ". Streams: " (count(part.streams() as u64)) "."
-                @if let Some(replayed) = self.replayed { " Replayed with Weir on " (replayed.device) "." }
+                (counted(part.allocations(), "allocation")) " and " (counted(part.frees(), "free"))
+                " on " (counted(part.streams() as u64, "stream")) "."
+                @if let Some(replayed) = self.replayed { " Weir's figures are from a replay on " (replayed.device) "." }
+                @if let Origin::Log { .. } = part.origin {
+                    " A log has no call stacks; " code { "weir run --report" } " records them."
+                }
             }
             (notices(&part.notes, TEXT * self.share))
             @if part.live().peak == 0 && part.held().is_none_or(|held| held.peak == 0) && failures.is_empty() {
@@ -114,7 +117,7 @@ impl Section<'_> {
                 (tile("Weir holds, with no limit", &size(held.peak), &beside_peak(held.peak)))
                 (tile("Smallest limit for Weir", &size(least), &format!("{}; {least} bytes", beside_peak(least))))
             }
-            (tile("Live at the end", &size(part.live().latest()), &format!("blocks: {}", count(part.live_blocks() as u64))))
+            (tile("Live at the end", &size(part.live().latest()), &counted(part.live_blocks() as u64, "block")))
         } }
     }
 
@@ -153,8 +156,7 @@ impl Section<'_> {
         let tables = self.tables(&blocks, has_stacks(&stacks));
         html! {
             p {
-                (size(moment.live_bytes)) " was live " (at) ", in " (count(blocks.len() as u64))
-                @if blocks.len() == 1 { " block." } @else { " blocks." }
+                (size(moment.live_bytes)) " was live " (at) ", in " (counted(blocks.len() as u64, "block")) "."
                 @if has_stacks(&stacks) {
                     " Each box is a call, below its caller and as wide as the memory allocated \
                      through it. Libraries are blue. Click a box to widen it, and the top one to go back."

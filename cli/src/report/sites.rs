@@ -6,9 +6,10 @@ use maud::{Markup, html};
 use rustc_hash::FxHashMap;
 
 use super::figures::{bar, within};
-use super::names::{Kind, Names, clip, with_line};
+use super::kinds::Kind;
+use super::names::{Names, clip, with_line};
 use crate::profile::{FrameId, StackId, Tally};
-use crate::units::{count, size};
+use crate::units::{count, counted, size};
 
 const MOST_SITES: usize = 15;
 const MOST_FRAMES: usize = 60;
@@ -54,7 +55,7 @@ pub fn stack(names: &Names, stack: StackId, room: usize) -> Markup {
     html! {
         ol.stack {
             @for item in &items { (item) }
-            @if items.len() < all.len() { li.faint { "Frames left out: " (count((all.len() - items.len()) as u64)) } }
+            @if items.len() < all.len() { li.faint { (counted((all.len() - items.len()) as u64, "frame")) " left out" } }
         }
     }
 }
@@ -86,7 +87,7 @@ pub fn sites(names: &Names, stacks: &[(StackId, Tally)], order: Order, room: usi
         Some(frame) => {
             let name = html! { details {
                 summary { code { (names.function(frame)) " " span.faint { (names.place(frame)) } } }
-                @if site.stacks > 1 { p { "The chief of " (count(site.stacks)) " stacks that lead here:" } }
+                @if site.stacks > 1 { p { "Of " (count(site.stacks)) " stacks that lead here, the one with the most:" } }
                 (stack(names, site.heaviest.1, stack_room))
             } };
             row(name, site.tally)
@@ -104,7 +105,7 @@ pub fn sites(names: &Names, stacks: &[(StackId, Tally)], order: Order, room: usi
                 th.number { "Total" } th {}
             }
             @for row in &rows { (row) }
-            @if !others.is_empty() { (row(html! { i.faint { "other call sites: " (count(others.len() as u64)) } }, rest)) }
+            @if !others.is_empty() { (row(html! { i.faint { (counted(others.len() as u64, "other call site")) } }, rest)) }
         }
     }
 }

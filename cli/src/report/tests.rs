@@ -45,9 +45,11 @@ fn boxes(text: &str) -> Vec<(u64, u64, &str)> {
             element.split_once(name).unwrap().1.split('"').next().unwrap().parse().unwrap()
         };
         let title = element.split_once("</title>").unwrap().0;
-        ((number(" y=\"") - 52) / 19, number("fg:x=\""), title.rsplit_once(" (").unwrap().0)
+        ((number(" y=\"") - 71) / 19, number("fg:x=\""), title.rsplit_once(" (").unwrap().0)
     };
-    let mut boxes = Vec::from_iter(text.split("<g><title>").skip(1).map(describe));
+    let mut boxes = Vec::from_iter(
+        text.split("<g><title>").skip(1).filter(|g| !g.starts_with("all (")).map(describe),
+    );
     boxes.sort_unstable();
     boxes
 }
@@ -69,7 +71,7 @@ fn each_moment_shows_the_stacks_that_held_memory_then() {
     let page = page_of(&profile);
 
     let peak = [
-        (0, 0, "all"),
+        (0, 0, "all · 5.00 MiB"),
         (1, 0, "main (app.cu:7) · 5.00 MiB"),
         (2, 0, "batch (app.cu:7) · 4.00 MiB"),
         (2, 4 * MIB, "weights (app.cu:7) · 1.00 MiB"),

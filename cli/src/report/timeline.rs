@@ -65,11 +65,12 @@ pub fn timeline(part: &Part, replayed: Option<&Replayed>, axis: &Axis, room: usi
     let outline = |layer: &Layer| {
         let height =
             |&(first, last): &_| y(axis.curve(layer.series).highest_in(first, last) as f64);
-        let mut path = format!("M{LEFT},{}", y(0.0));
+        let is_line = layer.class == "weir";
+        let mut path = format!("M{LEFT},{}", if is_line { height(&columns[0]) } else { y(0.0) });
         for level in columns.chunk_by(|left, right| height(left) == height(right)) {
             let _ = write!(path, "V{}H{}", height(&level[0]), x(level[level.len() - 1].1, 1.0));
         }
-        if layer.class == "weir" { path } else { format!("{path}V{}Z", y(0.0)) }
+        if is_line { path } else { format!("{path}V{}Z", y(0.0)) }
     };
     let mark = |x: f64, y: f64, text: &str| {
         let (shift, anchor) = if x > LEFT + WIDTH - 110.0 { (-6.0, "end") } else { (6.0, "start") };
@@ -85,11 +86,11 @@ pub fn timeline(part: &Part, replayed: Option<&Replayed>, axis: &Axis, room: usi
             @if least.is_some() { span { i.key.limit {} "Smallest limit under which Weir finishes" } }
         }
         svg viewBox="0 0 1200 338" role="img" aria-label="Bytes over the run" {
+            @for layer in areas.chain(lines) { path class=(layer.class) d=(outline(layer)) {} }
             @for (bytes, label) in &ticks {
                 path.grid d={"M" (LEFT) "," (y(*bytes)) "h" (WIDTH)} {}
                 text x=(LEFT - 8.0) y=(tenths(y(*bytes) + 4.0)) text-anchor="end" { (label) }
             }
-            @for layer in areas.chain(lines) { path class=(layer.class) d=(outline(layer)) {} }
             @if let Some(least) = least { path.limit d={"M" (LEFT) "," (y(least as f64)) "h" (WIDTH)} {} }
             @for (place, label) in axis.ticks() {
                 path.grid d={"M" (x(place, 0.5)) "," (TOP) "v" (HEIGHT + 5.0)} {}

@@ -4,15 +4,19 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use super::names::{Kind, Names};
+use super::kinds::Kind;
+use super::names::Names;
 use crate::profile::{FrameId, StackId, Tally};
-use crate::units::count;
+use crate::units::counted;
 
 const MOST_ROWS: usize = 80;
 /// Of a run of calls with no branch, so many at each end are drawn.
 const RUN_ENDS: usize = 10;
 /// A box is at least this fraction of the whole.
-const NARROWEST: u64 = 4000;
+const NARROWEST: u64 = 2000;
+/// A box under this fraction may not make the graph taller than the wider ones do.
+const SLIVER: u64 = 100;
+const FEWEST_ROWS: usize = 12;
 /// A box's SVG apart from its label.
 const BOX_BYTES: usize = 260;
 
@@ -51,6 +55,7 @@ struct Builder<'a> {
     /// For each node, the number and bytes of the callees that are not drawn.
     hidden: Vec<(u64, u64)>,
     room: usize,
+    rows: usize,
 }
 
 /// The first node is the root. Their SVG takes about `room` bytes at most.
@@ -65,7 +70,8 @@ pub fn tree(names: &Names, stacks: &[(StackId, Tally)], room: usize) -> Vec<Node
         paths.push(Path { frames: start..frames.len(), bytes });
     }
     let (nodes, waiting, hidden) = Default::default();
-    let mut builder = Builder { names, frames, paths, nodes, waiting, hidden, room };
+    let mut builder =
+        Builder { names, frames, paths, nodes, waiting, hidden, room, rows: FEWEST_ROWS };
     let root = builder.add(None, "all".into(), None, total(&builder.paths));
     builder.split(0..stacks.len(), 0, root, 1);
     while let Some(branch) = builder.waiting.pop() {
@@ -73,7 +79,7 @@ pub fn tree(names: &Names, stacks: &[(StackId, Tally)], room: usize) -> Vec<Node
     }
     for (caller, (calls, bytes)) in builder.hidden.clone().into_iter().enumerate() {
         if calls > 0 && builder.is_wide_enough(bytes) {
-            builder.add(Some(caller), format!("calls not drawn: {}", count(calls)), None, bytes);
+            builder.add(Some(caller), counted(calls, "small call"), None, bytes);
         }
     }
     builder.nodes
@@ -143,11 +149,13 @@ impl Builder<'_> {
             |label: &str| label.len() + 5 * label.matches(['<', '>', '&', '"', '\'']).count();
         let cost =
             boxes.iter().fold(BOX_BYTES, |sum, (label, _)| sum + BOX_BYTES + 2 * text(label));
-        if cost > self.room || row + boxes.len() > MOST_ROWS {
+        let most_rows = if bytes < self.nodes[0].bytes / SLIVER { self.rows } else { MOST_ROWS };
+        if cost > self.room || row + boxes.len() > most_rows {
             return self.hide(caller, bytes);
         }
         self.room -= cost;
         let row = row + boxes.len();
+        self.rows = self.rows.max(row);
         let add = |caller, (label, kind)| self.add(Some(caller), label, kind, bytes);
         let innermost = boxes.into_iter().fold(caller, add);
         if depth > 0 {
@@ -178,7 +186,7 @@ impl Builder<'_> {
         }
         let label = |piece: &[FrameId]| match *piece {
             [frame] => (self.names.function_and_place(frame), Some(self.names.kind(frame))),
-            _ => (format!("… {} frames", count(piece.len() as u64)), None),
+            _ => (format!("… {}", counted(piece.len() as u64, "frame")), None),
         };
         pieces.into_iter().map(label).collect()
     }

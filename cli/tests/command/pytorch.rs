@@ -106,7 +106,7 @@ fn a_history_that_wrapped_starts_with_the_blocks_and_segments_that_are_older() {
             "<span>Peak live</span><b>112.00 MiB</b><span>at 1.000 s</span>",
             "<span>Most that PyTorch reserved</span><b>192.00 MiB</b>",
             "<span>Smallest limit for Weir</span><b>112.00 MiB</b>",
-            "count from its start: 2, with 48.00 MiB",
+            "48.00 MiB was already live, in 2 blocks",
             "step_1 (model.py:12) · 64.00 MiB",
             "weights (model.py:12) · 32.00 MiB",
             "no stack recorded · 16.00 MiB",
