@@ -66,7 +66,8 @@ impl Device {
         builder.end_with(&recorded.blocks)?;
 
         let mut device = builder.device;
-        let has_history = recorded.history.iter().any(|entry| entry.action == Action::Allocate);
+        // With `enabled="state"` PyTorch keeps the last entry alone.
+        let has_history = recorded.history.len() > 1;
         device.add_notes(has_history, older_bytes, most_private);
         device.totals.live_bytes = device.part.live().latest();
         device.totals.peak_live_bytes = device.part.live().peak;

@@ -4,6 +4,8 @@ mod device;
 mod pickle;
 mod rewind;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;

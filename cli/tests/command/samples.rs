@@ -47,3 +47,27 @@ fn a_replays_json_keeps_the_keys_and_types_of_the_sample() {
 fn replaying_a_snapshot_names_the_command_that_reads_it() {
     assert_has(&failure(weir(&[], &["replay", &sample("snapshot-1.json")], "")), &["weir report"]);
 }
+
+/// PyTorch wrote these on the simulated driver, and only their frames' folders were changed. The job
+/// has two devices, three streams, a graph, a failure, and blocks older than the history.
+#[test]
+fn pytorchs_own_snapshots_give_the_figures_of_its_memory_stats() {
+    // The peak of `requested_bytes` and its last value, and the peak of `reserved_bytes`.
+    for (name, peak, last, reserved) in [
+        ("pytorch-2.11.pickle.xz", 1_490_057_477, 873_494_789, 1_577_058_304),
+        ("pytorch-2.11-expandable-wrapped.pickle.gz", 1_490_057_477, 873_494_789, 1_600_126_976),
+        ("pytorch-2.16.pickle.xz", 1_421_900_021, 805_337_333, 1_522_532_352_u64),
+    ] {
+        let text = success(weir(&[], &["replay", &sample(name), "--json"], ""));
+        let result: serde_json::Value = serde_json::from_str(&text).unwrap();
+        for (key, exact) in [("peak_live_bytes", peak), ("final_live_bytes", last)] {
+            // A few blocks are rounded up to 256 bytes.
+            assert!((exact..exact + 1024).contains(&result[key].as_u64().unwrap()), "{name} {key}");
+        }
+        assert_eq!(result["pytorch_peak_reserved_bytes"], reserved, "{name}");
+
+        let html = success(weir(&[], &["report", &sample(name), "-o", "-"], ""));
+        let failure = ["<b>1.76 GiB</b> was refused", "It came from <code>block (make.py:8)"];
+        assert_has(&html, &[failure[0], failure[1], "private pools", "<h1>Device 1</h1>"]);
+    }
+}
