@@ -109,7 +109,9 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the inputs and pages")
     arguments = parser.parse_args()
     random.seed(1)
-    print(f"| Input | Size | Replayed | Time | Page | {MOST_SECONDS} s and {MOST_BYTES / 1e6:.0f} MB |")
+    print(
+        f"| Input | Size | Replayed | Time | Page | {MOST_SECONDS} s and {MOST_BYTES / 1e6:.0f} MB |"
+    )
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
