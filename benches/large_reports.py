@@ -66,7 +66,8 @@ def write_snapshot(path: Path, events: Iterator[Event]) -> None:
         [frames[(1 << level) + (path >> (10 - level))] for level in range(10, -1, -1)]
         for path in range(1 << 10)
     ]
-    history, live = [], {}
+    history = []
+    live: dict[int, dict[str, Any]] = {}
     for number, (allocates, address, size) in enumerate(events):
         entry: dict[str, Any] = {"addr": address, "size": size, "time_us": number * 100}
         if allocates:
@@ -109,9 +110,8 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the inputs and pages")
     arguments = parser.parse_args()
     random.seed(1)
-    print(
-        f"| Input | Size | Replayed | Time | Page | {MOST_SECONDS} s and {MOST_BYTES / 1e6:.0f} MB |"
-    )
+    target = f"{MOST_SECONDS} s and {MOST_BYTES / 1e6:.0f} MB"
+    print(f"| Input | Size | Replayed | Time | Page | {target} |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
