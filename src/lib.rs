@@ -1,8 +1,8 @@
 //! GPU memory resources behind one C ABI.
 //!
 //! The stable interface is [`ffi`], which `include/weir/weir.h` is generated from. Each module
-//! uses only those listed after it: `ffi`, `run`, `budget`, `buffer`, `resource`, `store`,
-//! `order`, `heap`, `driver`, `value`, `error`.
+//! uses only those listed after it: `ffi`, `run`, `budget`, `buffer`, `resource`, `record`,
+//! `store`, `order`, `heap`, `driver`, `value`, `error`.
 
 #[doc(hidden)]
 pub mod budget;
@@ -16,6 +16,8 @@ pub mod ffi;
 mod heap;
 #[doc(hidden)]
 pub mod order;
+#[doc(hidden)]
+pub mod record;
 #[doc(hidden)]
 pub mod resource;
 mod run;

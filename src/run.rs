@@ -3,10 +3,11 @@
 #![allow(unsafe_code)]
 
 use crate::driver::front::interface::{
-    DONE, NO_ROOM, PoolFacts, PoolId, PoolRequest, Services, Shape, Shared, Usage,
+    DONE, NO_ROOM, PoolFacts, PoolId, PoolRequest, RecordingId, Services, Shape, Shared, Usage,
 };
 use crate::driver::{Device, Stream, front, life, reset};
 use crate::error::{Error, Result, Status, WEIR_ERROR_OUT_OF_MEMORY, WEIR_OK, guard, last_message};
+use crate::record::Recording;
 use crate::resource::adaptor::Logging;
 use crate::resource::pool::{Pool, ShareHandle, close_shared, open_shared};
 use crate::resource::pool_properties::{
@@ -16,8 +17,10 @@ use crate::resource::{AnyResource, ResourceRef, debug};
 use crate::size::Layout;
 use crate::value::Size;
 use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Pages go back after one to two of these.
@@ -51,6 +54,12 @@ static SERVICES: Services = Services {
     open,
     close,
     reset,
+    record,
+    allocated,
+    freed,
+    lost,
+    change_held,
+    ran_out,
 };
 
 fn stack(id: PoolId) -> ResourceRef<'static> {
@@ -105,6 +114,7 @@ unsafe extern "C" fn create(request: &PoolRequest, out: &mut PoolFacts) -> Statu
             }
         })?;
         let id = PoolId(Box::into_raw(Box::new(made)).expose_provenance());
+        request.recording.inspect(|&to| pool(id).record_held(recording(to).clone()));
         Ok(PoolFacts { id, cap: pool(id).cap(), mapped: pool(id).backing() == BackingKind::Mapped })
     })
 }
@@ -196,4 +206,36 @@ extern "C" fn reset(
     data: *mut c_void,
 ) -> i32 {
     reset::carry_out(context, || call(data))
+}
+
+fn recording(id: RecordingId) -> &'static Arc<Recording> {
+    // SAFETY: every id is the address of one that `record` has leaked.
+    unsafe { &*std::ptr::with_exposed_provenance(id.0.get()) }
+}
+
+unsafe extern "C" fn record(subject: *const c_char) -> Option<RecordingId> {
+    // SAFETY: the name is a C string.
+    let made = Recording::for_the_report(&unsafe { CStr::from_ptr(subject) }.to_string_lossy())?;
+    NonZeroUsize::new(Box::into_raw(Box::new(Arc::new(made))).expose_provenance()).map(RecordingId)
+}
+
+extern "C" fn allocated(id: RecordingId, key: usize, bytes: usize, stream: usize) {
+    recording(id).allocated(key, bytes, stream);
+}
+
+extern "C" fn freed(id: RecordingId, key: usize) {
+    recording(id).freed(key);
+}
+
+extern "C" fn lost(id: RecordingId, key: usize) {
+    recording(id).lost(key);
+}
+
+extern "C" fn change_held(id: RecordingId, bytes: isize) {
+    recording(id).change_held(bytes);
+}
+
+unsafe extern "C" fn ran_out(id: RecordingId, bytes: usize, message: *const c_char) {
+    // SAFETY: the message is a C string.
+    recording(id).ran_out(bytes, &unsafe { CStr::from_ptr(message) }.to_string_lossy());
 }

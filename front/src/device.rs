@@ -3,6 +3,7 @@
 use crate::blocks::{Kind, MAX_DEVICES};
 use crate::driver::{self, Result, ask};
 use crate::process::{lock, say};
+use crate::record::{Memory, Recording};
 use crate::weir::{self, Pool};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -186,6 +187,7 @@ impl Device {
     #[cold]
     fn make_pool(&self, kind: Kind) {
         let Some(weir) = weir::load().filter(|weir| (weir.is_running)()) else { return };
+        let recording = Memory::of(kind, self.index).recording().map(Recording::id);
         let peers = lock(&self.peers);
         self.slot(kind).pool.get_or_init(|| {
             let memory = if kind == Kind::Pinned { "pinned memory" } else { "memory" };
@@ -193,8 +195,9 @@ impl Device {
                 let (index, cause) = (self.index, failure.message());
                 say(&format!("the driver serves the {memory} of device {index}: {cause}"));
             };
-            let pool =
-                Pool::new(weir, self.ordinal(), kind == Kind::Pinned).map_err(explain).ok()?;
+            let pool = Pool::new(weir, self.ordinal(), kind == Kind::Pinned, recording)
+                .map_err(explain)
+                .ok()?;
             if kind != Kind::Pinned {
                 pool.keep_when_idle(self.release_threshold());
                 let admitted = all().filter(|peer| *peers & (1 << peer.index) != 0);

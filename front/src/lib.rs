@@ -15,7 +15,9 @@ mod hooks;
 #[path = "../../src/driver/front/interface.rs"]
 mod interface;
 mod lookup;
+mod passed;
 mod process;
+mod record;
 mod release;
 mod settings;
 mod summary;

@@ -4,7 +4,7 @@ use crate::blocks::{Block, Kind, blocks};
 use crate::driver::{self, DEINITIALIZED, INVALID_VALUE, OUT_OF_MEMORY, Result, ask, within};
 use crate::interface::Usage;
 use crate::process::lock;
-use crate::{captures, device, weir};
+use crate::{captures, device, record, weir};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -23,7 +23,11 @@ pub fn give_back(block: &Block, stream: Option<usize>) {
 }
 
 fn take(block: &Block) -> Result {
-    if blocks().remove(block) { Ok(()) } else { Err(INVALID_VALUE) }
+    if !blocks().remove(block) {
+        return Err(INVALID_VALUE);
+    }
+    record::of(block).inspect(|recording| recording.freed(block.address));
+    Ok(())
 }
 
 fn defer(block: Block) {
@@ -138,6 +142,12 @@ pub fn deferred_bytes(device: usize) -> usize {
 /// given back what they can.
 #[inline(always)]
 pub fn with_room(call: impl Fn() -> Result) -> Result {
+    retried(call).inspect_err(|&code| record::driver_call_failed(code))
+}
+
+/// The same for an allocation, whose caller records a failure with its size.
+#[inline(always)]
+pub fn retried(call: impl Fn() -> Result) -> Result {
     #[cold]
     fn make_room() -> bool {
         settle_deferred();

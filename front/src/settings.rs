@@ -1,5 +1,6 @@
 //! The command's options.
 
+use crate::interface::RECORDINGS;
 use crate::variables;
 use std::env::var_os;
 use std::ffi::{CStr, CString, OsString};
@@ -14,6 +15,7 @@ pub struct Settings {
     pub max_size: Option<CString>,
     pub pass_above: usize,
     pub summary: bool,
+    pub report: bool,
     log: Option<PathBuf>,
 }
 
@@ -23,6 +25,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
         .and_then(|bytes| bytes.to_str()?.parse().ok())
         .unwrap_or(usize::MAX),
     summary: var_os(variables::SUMMARY).is_some() || are_leaks_wanted(),
+    report: var_os(RECORDINGS).is_some(),
     log: var_os(variables::LOG).map(PathBuf::from),
 });
 

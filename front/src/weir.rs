@@ -1,8 +1,8 @@
 //! libweir, and the pools that it makes for this library.
 
 use crate::interface::{
-    ATTACH, Attach, DONE, Front, NO_ROOM, PoolFacts, PoolId, PoolRequest, Services, Shape, Shared,
-    Usage,
+    ATTACH, Attach, DONE, Front, NO_ROOM, PoolFacts, PoolId, PoolRequest, RecordingId, Services,
+    Shape, Shared, Usage,
 };
 use crate::process::{lock, say};
 use crate::settings::SETTINGS;
@@ -22,11 +22,11 @@ static FIRST: OnceLock<&'static Services> = OnceLock::new();
 /// A Rust program, for one, has a copy inside it.
 static COPIES: Mutex<Vec<&'static Services>> = Mutex::new(Vec::new());
 
-const _: Attach = weir_run_attach_1;
-const _: () = assert!(matches!(ATTACH.to_bytes(), b"weir_run_attach_1"));
+const _: Attach = weir_run_attach_2;
+const _: () = assert!(matches!(ATTACH.to_bytes(), b"weir_run_attach_2"));
 
 #[unsafe(no_mangle)]
-extern "C" fn weir_run_attach_1(services: &'static Services) -> &'static Front {
+extern "C" fn weir_run_attach_2(services: &'static Services) -> &'static Front {
     static FRONT: Front = Front {
         unhook: hooks::unhook,
         any_capture_open: captures::any_open,
@@ -137,12 +137,22 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(weir: &'static Services, device: i32, pinned: bool) -> Result<Self> {
+    pub fn new(
+        weir: &'static Services,
+        device: i32,
+        pinned: bool,
+        recording: Option<RecordingId>,
+    ) -> Result<Self> {
         let pointer = |text: Option<&CStr>| text.map_or(std::ptr::null(), CStr::as_ptr);
         let (max_size, log) =
             if pinned { (None, None) } else { (SETTINGS.max_size.as_deref(), SETTINGS.log()) };
-        let request =
-            PoolRequest { device, pinned, max_size: pointer(max_size), log: pointer(log) };
+        let request = PoolRequest {
+            device,
+            pinned,
+            max_size: pointer(max_size),
+            log: pointer(log),
+            recording,
+        };
         let blank = PoolFacts { id: PoolId(0), cap: 0, mapped: false };
         // SAFETY: the request's texts are null or C strings.
         let facts = answer(blank, |facts| unsafe { (weir.create)(&request, facts) })?;

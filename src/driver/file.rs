@@ -107,7 +107,7 @@ impl Drop for UnnamedFile {
 }
 
 /// The system would answer a larger file with a signal that ends the process.
-pub(super) fn require_size_allowed(bytes: usize) -> io::Result<()> {
+pub(crate) fn require_size_allowed(bytes: usize) -> io::Result<()> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: the result goes to a local, which stays unlimited if the call fails.
     unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };

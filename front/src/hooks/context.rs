@@ -8,7 +8,7 @@ use crate::blocks::{Block, Kind, blocks};
 use crate::device::{self, Device};
 use crate::driver::{self, INVALID_CONTEXT, Out, Result, check};
 use crate::process::{self, lock};
-use crate::{captures, release, summary, weir};
+use crate::{captures, passed, record, release, summary, weir};
 use std::sync::Mutex;
 
 /// Each green context holds its device's primary one.
@@ -28,6 +28,7 @@ fn reset(device: &Device) -> Result {
         let _ = driver::within(device.context(), driver::cuCtxSynchronize);
         let mut lost: Vec<_> = blocks().all().filter(is_lost).collect();
         lost.retain(|block| blocks().remove(block));
+        lost.iter().for_each(record::lost);
         summary::note_left_to_a_reset(&lost);
         lost.extend(release::take_deferred(is_lost));
         lost.iter().for_each(|block| release::give_back(block, None));
@@ -35,7 +36,7 @@ fn reset(device: &Device) -> Result {
         device.empty_pools();
     }
     let call = || driver::cuDevicePrimaryCtxReset_v2(device.ordinal()).err().unwrap_or(0);
-    check(weir::forgetting(device.context(), &call)).map(|()| device.stop())
+    check(weir::forgetting(device.context(), &call)).map(|()| stopped(device))
 }
 
 fn reset_on_request(ordinal: i32, pass: impl FnOnce() -> Result) -> Result {
@@ -49,6 +50,7 @@ fn reset_on_request(ordinal: i32, pass: impl FnOnce() -> Result) -> Result {
 
 fn stopped(device: &Device) {
     captures::forget_context(device.context());
+    passed::forget_context(device.context());
     device.stop();
 }
 
@@ -137,7 +139,10 @@ hooks! {
     }
 
     fn cuCtxDestroy_v2(context: usize) |pass| {
-        pass().map(|()| captures::forget_context(context))
+        pass()?;
+        captures::forget_context(context);
+        passed::forget_context(context);
+        Ok(())
     }
 
     fn cuCtxEnablePeerAccess(context: usize, flags: u32) |pass| {

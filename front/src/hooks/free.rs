@@ -3,7 +3,7 @@
 use super::ipc;
 use crate::blocks::{Block, Kind, block_with};
 use crate::driver::{INVALID_VALUE, Result, per_thread};
-use crate::{device, release};
+use crate::{device, passed, release};
 
 /// `accepted` are the kinds that the driver's call would take.
 #[inline]
@@ -18,7 +18,7 @@ pub(super) fn free(
             release(&block)
         }
         // To the driver, the first block of a slab is the whole slab.
-        None if address == 0 || !device::is_pooled(address) => pass(),
+        None if address == 0 || !device::is_pooled(address) => passed::free(address, pass),
         _ => Err(INVALID_VALUE),
     }
 }

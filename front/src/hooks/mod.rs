@@ -8,6 +8,7 @@ mod default_pool;
 mod entry_points;
 mod free;
 mod ipc;
+mod mapping;
 mod query;
 mod retry;
 
@@ -28,6 +29,7 @@ pub fn all() -> impl Iterator<Item = &'static Hook> {
         entry_points::HOOKS,
         free::HOOKS,
         ipc::HOOKS,
+        mapping::HOOKS,
         query::HOOKS,
         retry::HOOKS,
     ];

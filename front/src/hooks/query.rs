@@ -3,7 +3,7 @@
 use crate::blocks::{Block, Kind, block_with, blocks};
 use crate::device::{self, is_pooled};
 use crate::driver::{self, INVALID_VALUE, NOT_FOUND, Out, Result, items};
-use crate::release;
+use crate::{passed, release};
 
 const CONTEXT: u32 = 1;
 const SYNC_MEMOPS: u32 = 6;
@@ -95,7 +95,7 @@ hooks! {
         refuse_served(address, || release::with_room(pass))
     }
 
-    fn cuMemRetainAllocationHandle(handle: usize, address: usize) |pass| {
-        refuse_served(address, pass)
+    fn cuMemRetainAllocationHandle(handle: Out<u64>, address: usize) |pass| {
+        refuse_served(address, pass).map(|()| passed::retained(handle, address))
     }
 }

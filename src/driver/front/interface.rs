@@ -4,10 +4,14 @@
 //! does not meet.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::num::NonZeroUsize;
 
 /// The front exports this function, and libweir calls it when it is loaded.
-pub(crate) const ATTACH: &CStr = c"weir_run_attach_1";
+pub(crate) const ATTACH: &CStr = c"weir_run_attach_2";
 pub(crate) type Attach = extern "C" fn(&'static Services) -> &'static Front;
+
+/// The variable with the folder in which `weir run --report` collects recordings.
+pub(crate) const RECORDINGS: &str = "WEIR_RUN_RECORDINGS";
 
 pub(crate) const DONE: i32 = 0;
 pub(crate) const NO_ROOM: i32 = 1;
@@ -27,6 +31,11 @@ pub(crate) struct Front {
 #[derive(Clone, Copy)]
 pub(crate) struct PoolId(pub usize);
 
+/// A recording that never ends.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub(crate) struct RecordingId(pub NonZeroUsize);
+
 #[repr(C)]
 pub(crate) struct PoolRequest {
     pub device: i32,
@@ -35,6 +44,8 @@ pub(crate) struct PoolRequest {
     pub max_size: *const c_char,
     /// A path, or null.
     pub log: *const c_char,
+    /// It is told what the pool holds.
+    pub recording: Option<RecordingId>,
 }
 
 #[repr(C)]
@@ -95,4 +106,11 @@ pub(crate) struct Services {
     /// Calls the function, which resets this context, while the background tasks stand still.
     /// Weir's events and streams there are then never touched again.
     pub reset: extern "C" fn(usize, extern "C" fn(*mut c_void) -> i32, *mut c_void) -> i32,
+    /// Takes the memory's name. The calls after it are those of `record::Recording`.
+    pub record: unsafe extern "C" fn(*const c_char) -> Option<RecordingId>,
+    pub allocated: extern "C" fn(RecordingId, usize, usize, usize),
+    pub freed: extern "C" fn(RecordingId, usize),
+    pub lost: extern "C" fn(RecordingId, usize),
+    pub change_held: extern "C" fn(RecordingId, isize),
+    pub ran_out: unsafe extern "C" fn(RecordingId, usize, *const c_char),
 }

@@ -51,7 +51,7 @@ impl Drop for CapturesHeld {
 
 /// Call for each resource that is made.
 pub(crate) fn note_resource() {
-    if !IS_FOR_THE_FRONT.get() {
+    if !is_on_its_behalf() {
         USED_DIRECTLY.store(true, Relaxed);
     }
 }
@@ -62,6 +62,10 @@ pub(crate) fn on_its_behalf<T>(make: impl FnOnce() -> T) -> T {
     let made = make();
     IS_FOR_THE_FRONT.set(false);
     made
+}
+
+pub(crate) fn is_on_its_behalf() -> bool {
+    IS_FOR_THE_FRONT.get()
 }
 
 pub(crate) fn is_used_directly() -> bool {

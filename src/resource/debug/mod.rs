@@ -3,26 +3,32 @@
 
 mod poison;
 mod quarantine;
+mod recorded;
 mod slab_heaps;
 mod switches;
 mod watched;
 
 pub use watched::{bare, snapshot};
 
-use super::AnyResource;
 use super::adaptor::{Logging, Tracking};
 use super::pool::Pool;
 use super::pool_properties::{BackingKind, PoolProperties};
-use super::property::{WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_HOST_ACCESSIBLE};
+use super::property::{
+    WEIR_PROPERTY_DEVICE, WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_HOST_ACCESSIBLE,
+};
 use super::source::{Direct, DriverPool};
+use super::{AnyResource, Query};
 use crate::driver::Device;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::record::{self, Recording};
 use crate::sync::Mutex;
 use poison::Poison;
 use quarantine::Quarantine;
+use recorded::Recorded;
 use slab_heaps::SlabHeaps;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use switches::Switches;
 pub use switches::requested_aids;
@@ -60,25 +66,31 @@ pub fn slab_pool(upstream: AnyResource, properties: &PoolProperties) -> Result<A
 }
 
 pub fn driver_pool(pool: DriverPool) -> Result<AnyResource> {
-    let (switches, pool) = (Switches::read()?, AnyResource::new(pool));
-    if switches.log {
-        logged(pool, switches.file(&numbered("driver-pool"), "csv"))
-    } else {
-        Ok(pool)
+    let (switches, bare) = (Switches::read()?, AnyResource::new(pool));
+    if !switches.log && !switches.report {
+        return Ok(bare);
     }
+    let name = numbered("driver-pool");
+    let layers = written(&switches, &name, bare.clone(), &recordings(&switches, &name, &bare)?)?;
+    Ok(AnyResource::new(Watched { layers, bare, failure_file: None }))
 }
 
-/// Equal resources free each other's blocks, so they share one log, which stays open for good.
+/// Equal resources free each other's blocks, so they share their files, which stay open for good.
 pub fn direct(resource: Direct) -> Result<AnyResource> {
-    static LOGGED: Mutex<BTreeMap<PathBuf, AnyResource>> = Mutex::new(BTreeMap::new());
-    let switches = Switches::read()?;
-    if !switches.log {
-        return Ok(AnyResource::new(resource));
+    type Shared = (AnyResource, Vec<Arc<Recording>>);
+    static OPEN: Mutex<BTreeMap<(PathBuf, bool), Shared>> = Mutex::new(BTreeMap::new());
+    let (switches, name, bare) = (Switches::read()?, resource.name(), AnyResource::new(resource));
+    if !switches.log && !switches.report {
+        return Ok(bare);
     }
-    let path = switches.file(&resource.name(), "csv");
-    let made = logged(AnyResource::new(resource), path.clone())?;
-    LOGGED.lock().entry(path).or_insert_with(|| made.clone());
-    Ok(made)
+    let (mut open, key) = (OPEN.lock(), (switches.file(&name, "csv"), switches.stacks));
+    let recordings = match open.get(&key) {
+        Some((_, shared)) => shared.clone(),
+        None => recordings(&switches, &name, &bare)?,
+    };
+    let layers = written(&switches, &name, bare.clone(), &recordings)?;
+    open.entry(key).or_insert_with(|| (layers.clone(), recordings));
+    Ok(AnyResource::new(Watched { layers, bare, failure_file: None }))
 }
 
 fn annotated(upstream: AnyResource) -> AnyResource {
@@ -90,9 +102,38 @@ fn numbered(kind: &str) -> String {
     format!("{kind}-{}", POOLS.fetch_add(1, Ordering::Relaxed) + 1)
 }
 
-fn logged(bare: AnyResource, path: PathBuf) -> Result<AnyResource> {
-    let layers = AnyResource::new(Logging::new(bare.clone(), Some(&path), true)?);
-    Ok(AnyResource::new(Watched { layers, bare, failure_file: None }))
+/// One beside the log, and one for `weir run --report`, as far as they are wanted.
+fn recordings(switches: &Switches, name: &str, bare: &AnyResource) -> Result<Vec<Arc<Recording>>> {
+    let mut device = [0; size_of::<i32>()];
+    let subject = match bare.as_ref().property(&mut Query::value(WEIR_PROPERTY_DEVICE, &mut device))
+    {
+        Ok(true) => format!("Weir's {name} on device {}", i32::from_ne_bytes(device)),
+        _ => format!("Weir's {name}"),
+    };
+    let (path, mut all) = (switches.file(name, record::EXTENSION), Vec::new());
+    if switches.stacks {
+        let cannot = |cause| Error::Io(format!("cannot write the recording {path:?}: {cause}"));
+        all.push(Recording::create(&path, &subject).map_err(cannot)?);
+    } else if switches.log {
+        // That of an earlier process with this id would pass for the new log's.
+        let _ = std::fs::remove_file(path);
+    }
+    all.extend(switches.report.then(|| Recording::for_the_report(&subject)).flatten());
+    Ok(all.into_iter().map(Arc::new).collect())
+}
+
+/// Adds the layers that write each call down.
+fn written(
+    switches: &Switches,
+    name: &str,
+    mut layers: AnyResource,
+    recordings: &[Arc<Recording>],
+) -> Result<AnyResource> {
+    if switches.log {
+        layers = AnyResource::new(Logging::new(layers, Some(&switches.file(name, "csv")), true)?);
+    }
+    let record = |upstream, recording| AnyResource::new(Recorded { upstream, recording });
+    Ok(recordings.iter().cloned().fold(layers, record))
 }
 
 fn watch_pool(switches: &Switches, kind: &str, pool: Pool) -> Result<AnyResource> {
@@ -110,9 +151,11 @@ fn watch_pool(switches: &Switches, kind: &str, pool: Pool) -> Result<AnyResource
     if switches.leaks || switches.snapshot {
         layers = AnyResource::new(Tracking::new(layers, switches.leaks));
     }
-    if switches.log {
-        layers = AnyResource::new(Logging::new(layers, Some(&switches.file(&name, "csv")), true)?);
+    let recordings = recordings(switches, &name, &bare)?;
+    if let Some(pool) = bare.as_ref().downcast::<Pool>() {
+        recordings.iter().for_each(|recording| pool.record_held(recording.clone()));
     }
+    let layers = written(switches, &name, layers, &recordings)?;
     let failure_file = switches.snapshot.then(|| switches.file(&name, "json"));
     Ok(AnyResource::new(Watched { layers, bare, failure_file }))
 }

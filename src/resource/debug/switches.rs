@@ -1,6 +1,8 @@
 //! The variables `WEIR_DEBUG` and `WEIR_DEBUG_DIR`.
 
+use crate::driver::front;
 use crate::error::{Error, Result};
+use crate::record::Recording;
 use crate::value;
 use std::env;
 use std::path::{self, PathBuf};
@@ -12,6 +14,9 @@ pub struct Switches {
     pub poison: bool,
     pub sanitizer: bool,
     pub snapshot: bool,
+    pub stacks: bool,
+    /// Under `weir run --report`, whose own pools are recorded by the library that serves from them.
+    pub report: bool,
     folder: PathBuf,
 }
 
@@ -34,14 +39,18 @@ impl Switches {
                 "poison" => &mut switches.poison,
                 "sanitizer" => &mut switches.sanitizer,
                 "snapshot" => &mut switches.snapshot,
+                "stacks" => &mut switches.stacks,
                 _ => {
                     return Err(Error::InvalidArgument(format!(
-                        "WEIR_DEBUG has {word:?}, which is not leaks, log, poison, sanitizer or \
-                         snapshot; name the aids that you want, or give only 0 or off for none"
+                        "WEIR_DEBUG has {word:?}, which is not leaks, log, poison, sanitizer, \
+                         snapshot or stacks; name the aids that you want, or give only 0 or off \
+                         for none"
                     )));
                 }
             } = true;
         }
+        switches.log |= switches.stacks;
+        switches.report = Recording::report_folder().is_some() && !front::is_on_its_behalf();
         if switches.log || switches.snapshot {
             switches.folder = folder()?;
         }
@@ -49,7 +58,7 @@ impl Switches {
     }
 
     pub fn any(&self) -> bool {
-        self.leaks || self.log || self.poison || self.sanitizer || self.snapshot
+        self.leaks || self.log || self.poison || self.sanitizer || self.snapshot || self.report
     }
 
     /// The process's id is in the name, so that the ranks of one job can share the folder.

@@ -44,6 +44,7 @@ use crate::error::Result;
 use crate::heap::{Live, footprint};
 use crate::order::janitor::{self, Effort};
 use crate::order::{Home, KeptStream, Lease, Ties};
+use crate::record::Recording;
 use crate::size::Layout;
 use all_caches::{AllCaches, poll};
 use cache_table::CacheTable;
@@ -165,6 +166,11 @@ impl Pool {
     /// Has the idle timeout leave this many bytes held.
     pub(crate) fn keep_when_idle(&self, bytes: usize) {
         self.0.upkeep.keep_when_idle(bytes);
+    }
+
+    /// Tells a recording what the pool holds, now and at each change.
+    pub(crate) fn record_held(&self, recording: Arc<Recording>) {
+        self.0.store.lock().record_held(recording);
     }
 
     /// Whether an address lies in the pool's reservations or slabs.

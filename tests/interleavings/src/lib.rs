@@ -2,8 +2,8 @@
 //! that runs at every lock and at every atomic of the fences and counters.
 #![allow(dead_code, unused_imports, clippy::missing_safety_doc)]
 
-// For the C code that the driver module calls.
-use weir as _;
+// This also brings the C code that the driver module calls.
+use weir::record;
 
 #[path = "../../../src/budget/mod.rs"]
 pub mod budget;

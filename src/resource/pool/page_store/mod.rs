@@ -17,6 +17,7 @@ use crate::driver::Device;
 use crate::error::{Error, Result};
 use crate::heap::{UNIT, footprint};
 use crate::order::{Home, Ticket, Tickets, this_thread};
+use crate::record::Recording;
 use crate::resource::adaptor::{branches, may_block_on_others};
 use crate::resource::pool_properties::BackingKind;
 use crate::resource::property::WEIR_PROPERTY_HOST_ACCESSIBLE;
@@ -26,6 +27,7 @@ use crate::size::MIB;
 use crate::sync::{Mutex, MutexGuard};
 use slabs::Slabs;
 use std::ops::Range;
+use std::sync::Arc;
 
 enum Backing {
     Mapped(Mapped),
@@ -49,6 +51,8 @@ struct State {
     errands: Vec<(u64, usize)>,
     /// How many slabs have gone back to the upstream.
     returns: u64,
+    /// Each is told of every change of `held`.
+    recordings: Vec<Arc<Recording>>,
 }
 
 pub struct PageStore {
@@ -124,6 +128,7 @@ impl PageStore {
             is_tight,
             errands,
             returns,
+            recordings: Vec::new(),
         };
         Self {
             home,
@@ -204,8 +209,19 @@ impl Store<'_> {
     }
 
     fn add_held(&mut self, bytes: usize) {
-        self.state.held += bytes;
-        self.state.peak_held = self.state.peak_held.max(self.state.held);
+        self.set_held(self.state.held + bytes);
+    }
+
+    fn set_held(&mut self, bytes: usize) {
+        let change = bytes.wrapping_sub(self.state.held).cast_signed();
+        self.state.recordings.iter().for_each(|recording| recording.change_held(change));
+        self.state.held = bytes;
+        self.state.peak_held = self.state.peak_held.max(bytes);
+    }
+
+    pub fn record_held(&mut self, recording: Arc<Recording>) {
+        recording.change_held(self.state.held.cast_signed());
+        self.state.recordings.push(recording);
     }
 
     /// A size below the smallest page cannot bound what is held. It is given back, for the caller
@@ -370,7 +386,7 @@ impl Store<'_> {
             };
             self.state.leaving -= piece.len();
             match result {
-                Ok(()) => self.state.held -= piece.len(),
+                Ok(()) => self.set_held(self.state.held - piece.len()),
                 Err(error) => {
                     let run = runs.iter().find(|(range, _)| range.contains(&piece.start));
                     kept.extend(run.map(|&(_, segment)| (piece, segment)));

@@ -122,7 +122,8 @@ impl Store<'_> {
 
     /// Makes every page vacant, once all are unmapped, and gives their memory.
     pub fn vacate(&mut self) -> Vec<PhysicalPage> {
-        (self.state.held, self.state.is_tight) = (0, false);
+        self.set_held(0);
+        self.state.is_tight = false;
         let mapped = self.pages();
         let pages = std::mem::take(&mut mapped.pages);
         mapped.vacancy.pages = pages.iter().map(|(&start, page)| (start, page.bytes())).collect();
