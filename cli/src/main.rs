@@ -12,6 +12,7 @@ mod progress;
 mod replay;
 mod report;
 mod run;
+mod stacks;
 
 use std::process::ExitCode;
 

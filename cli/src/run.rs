@@ -1,12 +1,14 @@
 //! `weir run`: becomes the program, with the library that stands before the driver preloaded.
 
+mod report;
+mod stand_in;
 #[path = "../../front/src/variables.rs"]
 mod variables;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -42,6 +44,9 @@ pub struct Arguments {
     /// Write the device allocations to a log for `weir replay` and `weir report`
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
+    /// Write one HTML page about the memory, and the code that allocated it
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     program: Vec<OsString>,
@@ -56,12 +61,14 @@ fn bytes(text: &str) -> Result<usize> {
     Ok(Size::parse(text)?.of(0)?.unwrap_or(usize::MAX))
 }
 
-/// Returns only if the program cannot be run, with the status that a shell would give.
+/// Without a report, this returns only if the program cannot be run.
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut command = Command::new(&arguments.program[0]);
     command.args(&arguments.program[1..]);
     preload(&mut command, &find_library()?)?;
-    let log = arguments.log.as_deref().map(start_log).transpose()?;
+    let log = arguments.log.as_deref();
+    let report = arguments.report.as_deref().map(|it| report::Target::new(it, log)).transpose()?;
+    let log = log.map(start_log).transpose()?;
     let options: [(_, Option<OsString>); 4] = [
         (variables::MAX_SIZE, arguments.max_size.as_ref().map(Into::into)),
         (variables::PASS_ABOVE, arguments.pass_above.map(|bytes| bytes.to_string().into())),
@@ -75,9 +82,17 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         };
     }
     crate::broken_pipe::restore_for(&mut command);
+    if let Some(target) = report {
+        return report::run(command, target);
+    }
     let cause = command.exec();
-    eprintln!("weir: cannot run {:?}: {cause}", arguments.program[0]);
-    Ok(ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+    Ok(cannot_run(&command, &cause))
+}
+
+/// Gives the status that a shell would.
+fn cannot_run(command: &Command, cause: &io::Error) -> ExitCode {
+    eprintln!("weir: cannot run {:?}: {cause}", command.get_program());
+    ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
 
 fn start_log(path: &Path) -> Result<PathBuf> {

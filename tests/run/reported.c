@@ -1,0 +1,166 @@
+/* Programs for `weir run --report` to explain. They are optimized, and have no frame pointers.
+ * The script finds a line by its comment. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "driver_calls.h"
+
+#define APART __attribute__((noinline)) static
+
+static char** words;
+
+static inline __attribute__((always_inline)) void inlined_helper(size_t bytes) {
+  allocate(bytes); /* in the helper */
+}
+
+APART void load_weights(void) {
+  inlined_helper(48 * MIB); /* calls the helper */
+  allocate_pinned(5 * MIB);
+}
+
+APART void make_scratch(void) {
+  int i;
+  for (i = 0; i < 1234; ++i) MUST(cuMemFree, allocate(16 * MIB));
+}
+
+static void plain(void) {
+  load_weights();
+  make_scratch();
+}
+
+static void crash(void) {
+  load_weights();
+  raise(SIGSEGV);
+}
+
+static void waiting(void) {
+  load_weights();
+  puts("ready");
+  pause();
+}
+
+APART void ask_for_too_much(void) {
+  char* block;
+  KIT_REQUIRE(CU(cuMemAlloc, &block, 3 * MIB * MIB) == OUT_OF_MEMORY); /* fails */
+}
+
+static void out_of_memory(void) {
+  load_weights();
+  ask_for_too_much();
+}
+
+APART void fill_the_second_gpu(void) { allocate(7 * MIB); }
+
+static void two_gpus(void) {
+  void* context;
+  int count;
+  MUST(cuDeviceGetCount, &count);
+  if (count < 2) exit(KIT_SKIPPED);
+  load_weights();
+  MUST(cuDevicePrimaryCtxRetain, &context, 1);
+  MUST(cuCtxSetCurrent, context);
+  fill_the_second_gpu();
+}
+
+static void wait_for_child(void) {
+  int status;
+  KIT_REQUIRE(wait(&status) > 0 && status == 0);
+}
+
+APART void work_in_a_child(void) { allocate(9 * MIB); }
+
+/* The first child has CUDA to itself. The second inherits this process's recordings. */
+static void forks(void) {
+  if (fork() == 0) {
+    kit_init();
+    work_in_a_child();
+    _exit(0);
+  }
+  wait_for_child();
+  kit_init();
+  load_weights();
+  if (fork() == 0) _exit(0);
+  wait_for_child();
+  make_scratch();
+}
+
+/* Each library is likely to get the addresses of the one before it. */
+static void plug_ins(void) {
+  char** path;
+  for (path = words + 2; *path; ++path) {
+    void *library = dlopen(*path, RTLD_NOW), *address = library ? dlsym(library, "enter") : NULL;
+    void (*enter)(char* (*)(size_t));
+    KIT_REQUIRE(address != NULL);
+    memcpy(&enter, &address, sizeof address);
+    KIT_REQUIRE(chdir("/") == 0);
+    enter(allocate);
+    KIT_REQUIRE(dlclose(library) == 0);
+  }
+}
+
+APART void on_a_fiber(void) { allocate(2 * MIB); }
+
+APART void* on_a_thread(void* unused) {
+  kit_init();
+  allocate(3 * MIB);
+  return unused;
+}
+
+static void other_stacks(void) {
+  static char stack[1 << 20];
+  ucontext_t fiber, home;
+  pthread_t thread;
+  KIT_REQUIRE(pthread_create(&thread, NULL, on_a_thread, NULL) == 0);
+  KIT_REQUIRE(pthread_join(thread, NULL) == 0 && getcontext(&fiber) == 0);
+  fiber.uc_stack.ss_sp = stack, fiber.uc_stack.ss_size = sizeof stack, fiber.uc_link = &home;
+  makecontext(&fiber, on_a_fiber, 0);
+  KIT_REQUIRE(swapcontext(&home, &fiber) == 0);
+}
+
+/* Its memory outlives its handle, as it may. */
+APART size_t map_pages(size_t bytes) {
+  struct {
+    int kind, handle_types;
+    location where;
+    char rest[16];
+  } properties = {1, 0, {1, 0}, {0}};
+  size_t pages, address;
+  MUST(cuMemCreate, &pages, bytes, &properties, 0);
+  MUST(cuMemAddressReserve, &address, bytes, 0, 0, 0);
+  MUST(cuMemMap, address, bytes, 0, pages, 0);
+  MUST(cuMemRelease, pages);
+  return address;
+}
+
+static void passed_on(void) {
+  const size_t first = map_pages(100 * MIB);
+  char* block;
+  map_pages(10 * MIB);
+  MUST(cuMemUnmap, first, 100 * MIB);
+  MUST(cuMemAllocManaged, &block, 6 * MIB, 1);
+  MUST(cuMemFree, block);
+}
+
+static void a_final_reset(void) {
+  load_weights();
+  MUST(cuDevicePrimaryCtxReset, 0);
+}
+
+int main(int count, char** arguments) {
+  static const scenario all[] = {{"plain", plain},
+                                 {"crash", crash},
+                                 {"waiting", waiting},
+                                 {"out_of_memory", out_of_memory},
+                                 {"two_gpus", two_gpus},
+                                 {"plug_ins", plug_ins},
+                                 {"other_stacks", other_stacks},
+                                 {"passed_on", passed_on},
+                                 {"a_final_reset", a_final_reset}};
+  words = arguments;
+  if (count > 1 && strcmp(arguments[1], "forks") == 0) return forks(), 0;
+  return run_scenario(arguments[1], all, COUNT(all));
+}
