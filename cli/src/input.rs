@@ -32,13 +32,16 @@ pub enum Format {
     Json,
     /// PyTorch's snapshot.
     Pickle,
+    /// A recording with call stacks.
+    Stacks,
 }
 
-/// Tells them apart by how they open. Whatever is neither of the others is taken for a log.
+/// Tells them apart by how they open. Whatever is none of the others is taken for a log.
 pub fn format(text: &mut Text) -> io::Result<Format> {
     Ok(match text.fill_buf()?.trim_ascii_start().first() {
         Some(b'{') => Format::Json,
         Some(0x80) => Format::Pickle,
+        Some(&first) if first == weir::record::format::MAGIC[0] => Format::Stacks,
         _ => Format::Log,
     })
 }

@@ -6,8 +6,8 @@
 
 use std::io::{self, ErrorKind, Read};
 
-/// The last byte is the version.
-pub const MAGIC: &[u8; WORD] = b"weirstk1";
+/// No text starts with the first byte. The last is the version.
+pub const MAGIC: &[u8; WORD] = b"\x9dstacks1";
 pub const WORD: usize = 8;
 /// Of a record's numbers, and of its text's bytes.
 const MOST: usize = u16::MAX as usize;

@@ -25,6 +25,17 @@ target_compile_definitions(run_linked PRIVATE LINKED)
 target_link_libraries(run_linked PRIVATE run_link_stub)
 set_target_properties(run_linked PROPERTIES SKIP_BUILD_RPATH ON)
 
+# As users build them: optimized, and without frame pointers.
+add_executable(run_reported reported.c)
+add_executable(run_names names.cpp)
+target_link_libraries(run_names PRIVATE weir::weir)
+foreach(name first second)
+  add_library(run_${name} MODULE plug_in.c)
+  target_compile_definitions(run_${name} PRIVATE NAME=in_the_${name})
+endforeach()
+set_property(TARGET run_reported run_names run_first run_second APPEND PROPERTY COMPILE_OPTIONS
+  -O2 -g2 -fomit-frame-pointer -fno-optimize-sibling-calls)
+
 function(add_cases needs)
   foreach(case IN LISTS ARGN)
     add_test(NAME run_${case}
@@ -35,9 +46,10 @@ function(add_cases needs)
   endforeach()
 endfunction()
 
-add_cases(host the_command)
+add_cases(host the_command the_command_with_a_report)
 add_cases(driver same_results same_results_on_other_machines debugging_aids serving
-  ways_of_loading options a_moved_install)
+  ways_of_loading options a_moved_install reports reports_after_an_ending names_in_reports
+  stacks_beside_a_log)
 
 if(WEIR_TEST_CUDA)
   foreach(kind Static Shared)

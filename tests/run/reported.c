@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -150,6 +151,15 @@ static void a_final_reset(void) {
   MUST(cuDevicePrimaryCtxReset, 0);
 }
 
+/* The simulator's pages are files too, so the first block takes the only page that is needed. */
+static void a_full_disk(void) {
+  const struct rlimit small = {16 * KIB, 16 * KIB};
+  int i;
+  allocate(KIB);
+  KIT_REQUIRE(setrlimit(RLIMIT_FSIZE, &small) == 0);
+  for (i = 0; i < 500; ++i) MUST(cuMemFree, allocate(KIB));
+}
+
 int main(int count, char** arguments) {
   static const scenario all[] = {{"plain", plain},
                                  {"crash", crash},
@@ -159,6 +169,7 @@ int main(int count, char** arguments) {
                                  {"plug_ins", plug_ins},
                                  {"other_stacks", other_stacks},
                                  {"passed_on", passed_on},
+                                 {"a_full_disk", a_full_disk},
                                  {"a_final_reset", a_final_reset}};
   words = arguments;
   if (count > 1 && strcmp(arguments[1], "forks") == 0) return forks(), 0;

@@ -53,6 +53,7 @@ fn open(arguments: &Arguments) -> Result<Trace> {
     let mut text = input::open(&arguments.trace)?;
     match input::format(&mut text)? {
         Format::Json => bail!("this is JSON, not a log; `weir report` reads a snapshot"),
+        Format::Stacks => bail!("this file has the call stacks; replay the .csv log beside it"),
         Format::Log => {
             ensure!(
                 arguments.snapshot_device.is_none(),

@@ -26,9 +26,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::input::{self, Format};
 use crate::log::Log;
-use crate::profile::Profile;
+use crate::profile::{Origin, Profile};
 use crate::progress::Progress;
-use crate::pytorch;
+use crate::{pytorch, stacks};
 use snapshot::Snapshot;
 
 #[derive(clap::Args)]
@@ -79,6 +79,11 @@ fn render(path: &Path) -> Result<String> {
             notes = log.totals.notes();
             vec![trace]
         }
+        Format::Stacks => {
+            let part = stacks::load(text, &mut profile)?;
+            profile.parts.push(part);
+            Vec::new()
+        }
         Format::Pickle => {
             let devices = pytorch::read(text, &mut profile.stacks, &mut progress)?;
             devices.into_iter().map(|device| (device.part, device.recording)).collect()
@@ -96,6 +101,9 @@ fn render(path: &Path) -> Result<String> {
             part.notes.push(note);
         });
         replays.push(replayed.ok());
+        if matches!(part.origin, Origin::Log { .. }) {
+            stacks::add_to_log(path, &mut part, &mut profile);
+        }
         profile.parts.push(part);
     }
     drop(progress);
@@ -105,7 +113,6 @@ fn render(path: &Path) -> Result<String> {
 }
 
 /// The page about a profile that is not replayed.
-#[allow(dead_code)]
 pub fn page_of(profile: &Profile) -> String {
     page::of_profile(profile, &[])
 }

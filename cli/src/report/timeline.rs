@@ -32,10 +32,14 @@ fn layers<'a>(part: &'a Part, replayed: Option<&'a Replayed>) -> Vec<Layer<'a>> 
         Origin::PyTorch => layer(series, "cached", "Reserved by PyTorch", "reserved by PyTorch"),
         _ => layer(series, "cached", "Held: taken from the driver, in use or not", "held"),
     });
-    let weir = replayed.map(|Replayed { held: series, .. }| match held {
-        Some(_) => layer(series, "weir", "Held by Weir with no limit", "held by Weir"),
-        None => layer(series, "cached", "Held by Weir with no limit", "held"),
-    });
+    // A recording has what was really held, and another clock than the log that was replayed.
+    let weir =
+        replayed.filter(|_| part.origin != Origin::Run).map(|Replayed { held: series, .. }| {
+            match held {
+                Some(_) => layer(series, "weir", "Held by Weir with no limit", "held by Weir"),
+                None => layer(series, "cached", "Held by Weir with no limit", "held"),
+            }
+        });
     let live = layer(part.live(), "live", "Live: allocated and not yet freed", "live");
     [Some(live), held, weir].into_iter().flatten().collect()
 }

@@ -57,7 +57,7 @@ impl Target {
         match self {
             Self::Stream(mut stream) => Ok(stream.write_all(page.as_bytes())?),
             Self::File(path) => {
-                fs::write(&path, page).with_context(|| format!("{path:?}"))?;
+                crate::report::save(page, &path)?;
                 say(&format!("wrote {}", path.display()));
                 Ok(())
             }
@@ -92,7 +92,7 @@ pub fn run(mut command: Command, target: Target) -> Result<ExitCode> {
     else {
         drop(telling);
         if let Err(cause) = write(hearing, folder, title, began, target) {
-            say(&format!("cannot write the report: {cause:#}"));
+            say(&format!("there is no report: {cause:#}"));
         }
         std::process::exit(0);
     };
@@ -130,9 +130,7 @@ fn write(
     stacks::load_all(folder.path(), &run, &mut profile)?;
     drop(folder);
     if profile.parts.is_empty() {
-        let nothing = "No process was seen to allocate memory through CUDA.";
-        profile.notes.push(nothing.into());
-        say(nothing);
+        say("no process was seen to allocate memory through CUDA");
     }
     target.write(&crate::report::page_of(&profile))
 }
@@ -143,7 +141,10 @@ fn note_on(status: Option<ExitStatus>) -> Option<String> {
         None => Some(format!("The command was killed, and the program with it. {LEFT}")),
         Some((_, Some(0))) => None,
         Some((_, Some(code))) => Some(format!("The program exited with status {code}.")),
-        Some((status, None)) => Some(format!("The program was ended by {status}. {LEFT}")),
+        Some((status, None)) => Some(format!(
+            "The program was ended by {}. {LEFT}",
+            status.to_string().replace(':', "")
+        )),
     }
 }
 

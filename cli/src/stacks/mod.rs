@@ -6,14 +6,13 @@ mod names;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
-use std::io::BufReader;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use weir::record::EXTENSION;
 use weir::record::format::{Kind, Reader, Record};
 
+use crate::input::{self, Text};
 use crate::profile::{Part, Profile, When};
 use names::Names;
 
@@ -27,10 +26,14 @@ struct Heading {
     program: String,
 }
 
-type Records = Reader<BufReader<File>>;
+type Records = Reader<Text>;
 
 fn open(path: &Path) -> Result<(Heading, Records)> {
-    let mut records = Reader::new(BufReader::with_capacity(64 << 10, File::open(path)?))?;
+    begin(input::open(path)?)
+}
+
+fn begin(text: Text) -> Result<(Heading, Records)> {
+    let mut records = Reader::new(text)?;
     let heading = match records.next_record()? {
         Some(record @ Record { kind: Kind::Heading, numbers: &[process, began, ..], .. }) => {
             let (subject, program) = record.texts();
@@ -57,15 +60,32 @@ fn read(
     part
 }
 
-/// The recording that was written with a log, if there is one.
-pub fn beside(log: &Path) -> Option<PathBuf> {
-    Some(log.with_extension(EXTENSION)).filter(|path| path.is_file())
+/// Reads one recording. Its stacks and any notes on them go to the profile.
+pub fn load(text: Text, profile: &mut Profile) -> Result<Part> {
+    let (heading, records) = begin(text)?;
+    read((&heading, records), heading.began, &mut Names::default(), profile)
 }
 
-/// Reads one recording. Its stacks and any notes on them go to the profile.
-pub fn load(path: &Path, profile: &mut Profile) -> Result<Part> {
-    let (heading, records) = open(path)?;
-    read((&heading, records), heading.began, &mut Names::default(), profile)
+/// Replaces a log's part by that of the recording beside it, if there is one.
+pub fn add_to_log(log: &Path, part: &mut Part, profile: &mut Profile) {
+    let path = log.with_extension(EXTENSION);
+    if path == log || !path.is_file() {
+        return;
+    }
+    let name = path.file_name().unwrap_or_default().display();
+    match input::open(&path).map_err(Into::into).and_then(|text| load(text, profile)) {
+        // Each allocation goes to the log first, so this log was shortened or is another's.
+        Ok(recorded) if recorded.allocations() > part.allocations() => part.notes.push(format!(
+            "The call stacks in {name} are left out, because it has more allocations than this log."
+        )),
+        Ok(mut recorded) => {
+            recorded.notes.append(&mut part.notes);
+            *part = recorded;
+        }
+        Err(cause) => {
+            part.notes.push(format!("The call stacks in {name} are left out: {cause:#}."))
+        }
+    }
 }
 
 /// One run of a program. Times are in nanoseconds since 1970.
@@ -89,7 +109,7 @@ pub fn load_all(folder: &Path, run: &Run, profile: &mut Profile) -> Result<()> {
     let mut names = Names::default();
     for (heading, path) in found {
         match open(&path).and_then(|it| read((&heading, it.1), run.began, &mut names, profile)) {
-            Ok(part) if part.traffic().next().is_none() && part.failures().1 == 0 => {}
+            Ok(part) if part.allocations() == 0 && part.failures().1 == 0 => {}
             Ok(mut part) => {
                 if let Some((_, ended)) = run.end.filter(|end| end.0 == heading.process) {
                     part.advance(When {

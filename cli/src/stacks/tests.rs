@@ -1,3 +1,4 @@
+use std::fs::File;
 use std::path::Path;
 
 use weir::record::Recording;
@@ -11,7 +12,7 @@ fn record(path: &Path, events: impl FnOnce(&Recording)) {
 fn part_after(events: impl FnOnce(&Recording)) -> (Part, Profile) {
     let (file, mut profile) = (tempfile::NamedTempFile::new().unwrap(), Profile::default());
     record(file.path(), events);
-    (load(file.path(), &mut profile).unwrap(), profile)
+    (load(input::open(file.path()).unwrap(), &mut profile).unwrap(), profile)
 }
 
 #[test]
@@ -48,7 +49,7 @@ fn a_shortened_recording_gives_what_it_has_and_says_so() {
     let file = tempfile::NamedTempFile::new().unwrap();
     record(file.path(), |recording| (1..=100).for_each(|held| recording.change_held(held)));
     File::options().write(true).open(file.path()).unwrap().set_len(1001).unwrap();
-    let part = load(file.path(), &mut Profile::default()).unwrap();
+    let part = load(input::open(file.path()).unwrap(), &mut Profile::default()).unwrap();
     assert!((1..5050).contains(&part.held().unwrap().latest()));
     assert!(part.notes[0].contains("ends before its process did"));
 }
@@ -58,7 +59,7 @@ fn an_unreadable_recording_costs_a_run_only_that_part() {
     let folder = tempfile::tempdir().unwrap();
     record(&folder.path().join("a"), |recording| recording.ran_out(512, "full"));
     record(&folder.path().join("unused"), |recording| recording.change_held(0));
-    std::fs::write(folder.path().join("b"), "weirstk9 from the future").unwrap();
+    std::fs::write(folder.path().join("b"), b"\x9dstacks9 from the future").unwrap();
     let mut profile = Profile::default();
     load_all(folder.path(), &Run { began: 0, end: None }, &mut profile).unwrap();
     let [part] = &profile.parts[..] else { panic!("{} parts", profile.parts.len()) };
