@@ -9,7 +9,8 @@
 
 namespace {
 
-constexpr int batches = 20, pairs = 200;
+// A batch is long enough to include the growth of a recording's file.
+constexpr int batches = 3, pairs = 10'000;
 
 template <class... Arguments>
 auto driver_function(const char* name) {

@@ -96,8 +96,11 @@ fn name(
         Contents::Readable(binary) => binary.places(address),
         Contents::Unreadable => vec![Place::default()],
     };
+    // Rust may describe an inlined function without its crate.
+    let is_weirs = places.last().is_some_and(|outer| role_of(outer) == Role::Weir);
     let named = |place: Place| {
-        let role = role_of(&place);
+        let is_rust = place.source.as_ref().is_some_and(|(file, _)| file.ends_with(".rs"));
+        let role = if is_weirs && is_rust { Role::Weir } else { role_of(&place) };
         let function = place.function.unwrap_or_else(|| format!("{address:#x}"));
         let (file, line) = place.source.as_ref().map_or((path, 0), |(file, line)| (file, *line));
         Named { id: stacks.add_frame(&function, file, line), role, binary: Some(binary) }

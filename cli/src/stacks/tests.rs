@@ -17,12 +17,16 @@ fn part_after(events: impl FnOnce(&Recording)) -> (Part, Profile) {
 
 #[test]
 fn a_rust_program_shows_its_own_frames_and_none_of_weirs() {
+    #[allow(unsafe_code, reason = "this crate is called weir too, so the name must not say so")]
+    #[unsafe(no_mangle)]
+    fn a_programs_own(recording: &Recording) -> u32 {
+        (recording.allocated(1, 256, 0), line!()).1
+    }
     let mut line = 0;
-    let (part, profile) =
-        part_after(|recording| (recording.allocated(1, 256, 0), line = line!()).0);
+    let (part, profile) = part_after(|recording| line = a_programs_own(recording));
     let (stack, _) = part.traffic().next().unwrap();
     let frame = profile.stacks.frame(profile.stacks.frames_of(stack)[0]);
-    assert!(frame.function.contains("a_rust_program_shows"), "{frame:?}");
+    assert!(frame.function.ends_with("a_programs_own"), "{frame:?}");
     assert_eq!((frame.file.ends_with("stacks/tests.rs"), frame.line), (true, line));
 }
 

@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             0 => assert!(live.remove(&event.slot).is_some()),
             bytes => assert!(live.insert(event.slot, bytes.next_multiple_of(256)).is_none()),
         }
-        assert_eq!(log.totals.live_bytes, live.values().sum());
+        assert_eq!(log.totals.live_bytes, live.values().sum::<u64>());
         assert!(log.totals.live_bytes <= log.totals.peak_live_bytes);
     }
 });
