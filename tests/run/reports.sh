@@ -57,8 +57,8 @@ has_ended() {
 reports() {
     need_driver
     explain "$reported" plain
-    has text 'process [0-9]+\), device 0 Allocations: 1,235\. Frees: 1,234\..* Peak live 64 MiB.* Peak held'
-    has text 'process [0-9]+\), pinned memory Allocations: 2\.'
+    has text 'process [0-9]+\), device 0 1,235 allocations? and 1,234 frees? .* Peak live 64 MiB.* Peak held'
+    has text 'process [0-9]+\), pinned memory 2 allocations? '
     has text '^At the peak 64 MiB was live .* make_scratch '
     has text '^Call sites that allocate most often .* make_scratch '
     has text "^Never freed 48 MiB .* inlined_helper [^ ]*$(place 'in the helper')load_weights [^ ]*$(place 'calls the helper')"
@@ -75,8 +75,8 @@ reports() {
     done
 
     explain "$reported" passed_on
-    has text 'device 0 Allocations: 2\. Frees: 1\..* Peak live 110 MiB.* Live at the end 10 MiB'
-    has text 'managed memory Allocations: 1\. Frees: 1\.'
+    has text 'device 0 2 allocations? and 1 frees? .* Peak live 110 MiB.* Live at the end 10 MiB'
+    has text 'managed memory 1 allocations? and 1 frees? '
 
     explain "$reported" a_final_reset
     has text '^Never freed 48 MiB .* load_weights '
@@ -86,12 +86,12 @@ reports() {
     has text '^Never freed 5 MiB .* on_a_fiber '
 
     explain sh -c "cd /; '$reported' forks"
-    [[ $(grep -c '), device 0 Allocations' text) == 2 ]] || fail "not two processes: $(<text)"
+    [[ $(grep -cE '\), device 0 [0-9,]+ allocation' text) == 2 ]] || fail "not two processes: $(<text)"
     has text '^Never freed 9 MiB .* work_in_a_child '
-    has text 'device 0 Allocations: 1,235\. Frees: 1,234\.'
+    has text 'device 0 1,235 allocations? and 1,234 frees? '
 
     explain "$reported" two_gpus || { [[ $? == 77 ]] && return; }
-    has text 'device 1 Allocations: 1\..* Peak live 7 MiB'
+    has text 'device 1 1 allocations? .* Peak live 7 MiB'
     has text '^Never freed 7 MiB .* fill_the_second_gpu '
 }
 
@@ -127,7 +127,7 @@ names_in_reports() {
     explain "$programs/run_names"
     has page.html 'app::tensor&lt;script, 13&gt;::operator&lt;&lt;\(script const&amp;\)'
     lacks page.html 'tensor<'
-    has text "Weir's device-pool-1 on device 0 Allocations: 2\. Frees: 0\."
+    has text "Weir's device-pool-1 on device 0 2 allocations? and 0 frees? "
     has text '^Never freed 13 MiB .* app::\(anonymous namespace\)::fill_own_pool'
     lacks text 'include/weir/|weir_allocate'
 
