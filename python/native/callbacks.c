@@ -49,6 +49,14 @@ void drop_object(void* object) {
   }
 }
 
+static _Thread_local PyObject** cause_place;
+
+PyObject** catch_cause(PyObject** place) {
+  PyObject** outer = cause_place;
+  cause_place = place;
+  return outer;
+}
+
 /* What becomes of an exception. A failed allocation always reaches someone; other calls may not. */
 typedef enum { PASS_ON, PRINT } Reporting;
 
@@ -69,9 +77,14 @@ static weir_status invoke(void* callable, Reporting reporting, weir_status once_
   int status = WEIR_ERROR_CALLBACK;
   unsigned long long result = 0;
   PyObject* error = Py_None;
-  if (answer && PyArg_ParseTuple(answer, "iKO", &status, &result, &error) && error != Py_None &&
-      reporting == PRINT) {
-    PyErr_SetObject((PyObject*)Py_TYPE(error), error);
+  if (answer && PyArg_ParseTuple(answer, "iKO", &status, &result, &error) && error != Py_None) {
+    if (reporting == PRINT) {
+      PyErr_SetObject((PyObject*)Py_TYPE(error), error);
+    } else if (cause_place) {
+      PyObject* earlier = *cause_place;
+      *cause_place = Py_NewRef(error);
+      Py_XDECREF(earlier);
+    }
   }
   if (PyErr_Occurred()) PyErr_WriteUnraisable(callable);
   *out = result;

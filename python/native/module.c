@@ -12,7 +12,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "weir._native"
 
 PyMODINIT_FUNC PyInit__native(void) {
   PyObject* module = PyModule_Create(&definition);
-  if (module && (add_handle(module) || add_exports(module) || add_callbacks(module))) {
+  if (module && (add_handle(module) || add_exports(module) || add_callbacks(module) ||
+                 add_cupy_allocator(module))) {
     Py_CLEAR(module);
   }
   return module;

@@ -1,7 +1,7 @@
 """GPU memory resources, and one pool for every library in the process.
 
-`weir.torch`, `weir.cupy`, `weir.numba` and `weir.rmm` each have an `install()`. Their frameworks
-are imported on first use.
+`weir.torch`, `weir.cupy`, `weir.numba` and `weir.rmm` each have an `install()`, and
+`weir.cuda_core` adapts a resource. Their frameworks are imported on first use.
 """
 
 import importlib
@@ -83,6 +83,7 @@ from weir.streams import registered_stream
 from weir.values import memory_total, parse_duration, parse_size, parse_switch
 
 if TYPE_CHECKING:
+    from weir import cuda_core as cuda_core
     from weir import cupy as cupy
     from weir import numba as numba
     from weir import rmm as rmm
@@ -184,6 +185,6 @@ def library_version() -> str:
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("cupy", "numba", "rmm", "torch"):
+    if name in ("cuda_core", "cupy", "numba", "rmm", "torch"):
         return importlib.import_module(f"weir.{name}")
     raise AttributeError(f"module 'weir' has no attribute {name!r}")

@@ -10,7 +10,7 @@ from typing import Any
 import weir._abi as abi
 from weir import _native
 from weir._arguments import unsigned
-from weir.errors import causes
+from weir.errors import causes, error_from
 
 atexit.register(_native.stop_callbacks)
 
@@ -36,6 +36,12 @@ def _status_for(error: BaseException, caller: FrameType | None) -> int:
         causes[caller] = message, error
     abi.set_last_error_message(message)
     return abi.ERROR_OUT_OF_MEMORY if isinstance(error, MemoryError) else abi.ERROR_CALLBACK
+
+
+def native_error(status: int, message: bytes, cause: BaseException | None) -> BaseException:
+    """The exception for a call that `_native` made, during which a callback raised `cause`."""
+    said = "" if cause is None else _describe(cause)
+    return error_from(abi._ERRORS[status], message.decode(errors="replace"), said, cause)
 
 
 @contextlib.contextmanager

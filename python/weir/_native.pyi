@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 class Handle:
     def __init__(self, address: int, release: int, /) -> None: ...
@@ -8,6 +8,41 @@ class Handle:
     @property
     def keep(self) -> dict[object, object]: ...
     def forget(self) -> None: ...
+
+class CupyAllocator:
+    block_type: type[Any]
+
+    def __new__(
+        cls,
+        address_of: Callable[[str], int],
+        get_device: Callable[[], int],
+        get_stream: Callable[[int], Any],
+        has_hooks: Callable[[], bool],
+        base_memory: type,
+        /,
+    ) -> Self: ...
+    def malloc(self, size: int, /) -> Any: ...
+    def allocate(self, size: int, /) -> Any: ...
+    def allocate_pinned(self, resource: int, size: int, /) -> Any: ...
+    def used_bytes(self, device: int, /) -> int: ...
+    def set_limit(self, device: int, limit: int, /) -> None: ...
+
+    # A subclass supplies these.
+    def open_device(self, device: int, /) -> Callable[[Any, int], Any]: ...
+    def recover(
+        self,
+        size: int,
+        device: int,
+        attempt: int,
+        status: int,
+        message: bytes | None,
+        cause: BaseException | None,
+        /,
+    ) -> None: ...
+    def allocate_with_hooks(self, size: int, /) -> Any: ...
+    def tell_of_free(
+        self, event: str, device: int, size: int, ptr: int, memory: int, /
+    ) -> None: ...
 
 class Exporter:
     def __buffer__(self, flags: int, /) -> memoryview: ...

@@ -5,14 +5,28 @@ from types import ModuleType
 
 from weir.errors import UnsupportedError
 
-_OLDEST = {"PyTorch": (2, 4), "CuPy": (13, 0), "Numba": (0, 60), "RMM": (25, 10)}
+_OLDEST = {
+    "PyTorch": (2, 4),
+    "CuPy": (13, 0),
+    "Numba": (0, 60),
+    "RMM": (25, 10),
+    "cuda.core": (0, 5),
+}
+
+
+def _version(framework: ModuleType) -> str:
+    return str(getattr(framework, "__version__", ""))
+
+
+def is_supported(name: str, framework: ModuleType) -> bool:
+    """A build that states no release, as one from source may, is taken to be recent."""
+    release = re.match(r"(\d+)\.(\d+)", _version(framework))
+    return not (release and (0, 0) < (int(release[1]), int(release[2])) < _OLDEST[name])
 
 
 def require_supported(name: str, framework: ModuleType) -> None:
-    """A build that states no release, as one from source may, is taken to be recent."""
-    version = str(getattr(framework, "__version__", ""))
-    release, oldest = re.match(r"(\d+)\.(\d+)", version), _OLDEST[name]
-    if release and (0, 0) < (int(release[1]), int(release[2])) < oldest:
+    if not is_supported(name, framework):
+        major, minor = _OLDEST[name]
         raise UnsupportedError(
-            f"Weir needs {name} {oldest[0]}.{oldest[1]} or later, and this is {version}"
+            f"Weir needs {name} {major}.{minor} or later, and this is {_version(framework)}"
         )

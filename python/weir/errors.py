@@ -79,7 +79,11 @@ def forget_cause() -> None:
 
 def error_for(status: str, message: str) -> BaseException:
     """Called by a function of the binding, with its status's name after `WEIR_ERROR_`."""
-    said, cause = causes.pop(sys._getframe(1), ("", None))
+    return error_from(status, message, *causes.pop(sys._getframe(1), ("", None)))
+
+
+def error_from(status: str, message: str, said: str, cause: BaseException | None) -> BaseException:
+    """`cause` is the latest exception of a callback, and `said` is what Weir was told of it."""
     # The library cuts a long message short.
     if cause is not None and said[:200] in message:
         if not isinstance(cause, Exception):

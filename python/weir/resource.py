@@ -7,6 +7,7 @@ from typing import Any, Self
 import weir._abi as abi
 from weir._arguments import Stream, stream_handle, unsigned
 from weir._native import Handle
+from weir._rmm_bridge import join_rmm, new_resource
 from weir.errors import InvalidArgumentError
 from weir.values import device_total, host_total
 
@@ -23,12 +24,16 @@ class Resource:
     _handle: Handle
     _ref: abi.weir_resource_ref
 
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        return new_resource(cls)
+
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         raise TypeError(f"{type(self).__name__} cannot be constructed directly")
 
     def _own(self, handle: Handle) -> None:
         self._handle = handle
         self._ref = abi.any_resource_ref(handle)
+        join_rmm(self)
         _known.setdefault(bytes(self._ref), self)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Weir as the current resource of RMM's Python package, which cuDF and the rest of RAPIDS use."""
+"""Weir under RMM's Python package, which cuDF and the rest of RAPIDS use."""
 
 import functools
 from typing import Any
@@ -6,14 +6,15 @@ from typing import Any
 import rmm
 from cuda.bindings import runtime
 
+from weir import _rmm_bridge
 from weir._arguments import Stream
 from weir._blocks import Blocks
 from weir._versions import require_supported
 from weir.current import set_current_resource
 from weir.errors import NoDriverError
-from weir.resource import Resource
+from weir.resource import Resource, ref_of
 
-__all__ = ["install", "record_stream"]
+__all__ = ["install", "memory_resource", "record_stream"]
 
 _blocks = Blocks()
 
@@ -42,6 +43,21 @@ def install(resource: Resource | None = None) -> None:
         rmm.mr.set_per_device_resource(device, _bridge(device))
 
 
+def memory_resource(resource: Resource) -> Resource:
+    """The resource as one that RMM accepts, which it is already if it was made after `import rmm`.
+
+    Otherwise this is an equal `weir.Resource`: another owner of the same resource.
+    """
+    require_supported("RMM", rmm)
+    _rmm_bridge.require_device_access(ref_of(resource))
+    if isinstance(resource, rmm.mr.DeviceMemoryResource):
+        return resource
+    accepted = Resource.__new__(Resource)
+    accepted._own(resource._handle)
+    return accepted
+
+
 def record_stream(buffer: Any, stream: Stream) -> None:
     """Declares that `stream` also uses an `rmm.DeviceBuffer`, so that reuse follows that work."""
-    _blocks.record_stream(buffer.ptr, stream)
+    if not _rmm_bridge.record_stream(buffer.ptr, stream):
+        _blocks.record_stream(buffer.ptr, stream)

@@ -6,6 +6,9 @@ use crate::status::{self, require};
 use std::ffi::{CStr, c_char};
 
 const PER_THREAD_FORMS: u64 = 2;
+/// The second forms that take other arguments than the first, and the version that brought each.
+const LATER_FORMS: [(&str, i32); 2] =
+    [("cuGraphNodeGetDependencies_v2", 12030), ("cuStreamGetCtx_v2", 12050)];
 
 fn per_thread(stream: usize) -> usize {
     if stream == 0 { 2 } else { stream }
@@ -13,11 +16,12 @@ fn per_thread(stream: usize) -> usize {
 
 driver_calls! {
     fn cuGetProcAddress_v2(name: *const c_char, out: Out<usize>, version: i32, flags: u64, missing: Out<u32>) {
-        require(!name.is_null() && version >= 12000 && flags <= PER_THREAD_FORMS, status::INVALID_VALUE)?;
+        require(!name.is_null() && flags <= PER_THREAD_FORMS, status::INVALID_VALUE)?;
         let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
         let endings = ["_ptsz", "_v2", ""].into_iter().skip((flags != PER_THREAD_FORMS).into());
         let mut forms = endings.map(|ending| format!("{name}{ending}"));
-        let found = forms.find_map(|form| super::all().find(|call| call.name == form));
+        let is_too_new = |form: &str| LATER_FORMS.iter().any(|&(later, since)| form == later && version < since);
+        let found = forms.find_map(|form| super::all().find(|call| call.name == form && !is_too_new(&form)));
         missing.set_if_wanted(found.is_none().into());
         out.set(found.map_or(0, |call| (call.address)()))
     }

@@ -1,0 +1,63 @@
+/* CuPy's allocations and frees, with no Python code on their path.
+ *
+ * CuPy is known only by the objects that the allocator is given, so one build serves every release.
+ * What is rare is left to methods of a Python subclass; weir/_native.pyi lists them. The GIL guards
+ * all the state here, and is released around each call to Weir, which may block or call Python. */
+#ifndef WEIR_PYTHON_CUPY_H
+#define WEIR_PYTHON_CUPY_H
+
+#include "native.h"
+
+/* Python's header must come first. */
+#include <stdio.h>
+#include <weir/weir.h>
+
+/* The unit and the alignment of CuPy's own pool. */
+enum { UNIT = 512 };
+/* In place of a device, for pinned memory. */
+enum { HOST = -1 };
+
+#define EACH_CALL(X)          \
+  X(current_resource_prepare) \
+  X(any_resource_clone)       \
+  X(any_resource_ref)         \
+  X(any_resource_release)     \
+  X(resource_has_property)    \
+  X(allocate)                 \
+  X(deallocate)               \
+  X(buffer_create)            \
+  X(buffer_wait)              \
+  X(buffer_data)              \
+  X(buffer_destroy)           \
+  X(last_error_message)
+
+/* What CuPy has on one device, in whole units. */
+typedef struct {
+  size_t used;
+  /* 0 is none. */
+  size_t limit;
+  /* NULL until the device's first allocation. */
+  PyObject* pointer_type;
+} Account;
+
+/* There is one in a process, which is never freed. */
+typedef struct {
+  PyObject base;
+#define FIELD(name) __typeof__(weir_##name)* name;
+  EACH_CALL(FIELD)
+  PyObject *get_device, *get_stream, *has_hooks;
+  Account* accounts;
+  int account_count;
+} Allocator;
+
+/* 1, 0, or -1 with an exception set. */
+int has_hooks(Allocator* allocator);
+
+/* Makes the type of the blocks, a subclass of `base`, and adds it to `allocator` as block_type. */
+int derive_block_type(Allocator* allocator, PyObject* base);
+
+/* A block on CuPy's current stream. It comes from `pinned`, or if that is NULL from the current
+ * resource of `device`, which has an account. */
+PyObject* new_block(PyObject* size, PyObject* device, const weir_any_resource* pinned);
+
+#endif

@@ -1,0 +1,1 @@
+"""The parts of `weir.cupy` that derive from CuPy's classes."""
