@@ -45,13 +45,12 @@ typedef struct {
   PyObject base;
 #define FIELD(name) __typeof__(weir_##name)* name;
   EACH_CALL(FIELD)
-  PyObject *get_device, *get_stream, *has_hooks;
+  PyObject *get_device, *get_stream;
+  /* Whether any thread is inside a memory hook. Asking CuPy costs more than the pool does. */
+  bool hooked;
   Account* accounts;
   int account_count;
 } Allocator;
-
-/* 1, 0, or -1 with an exception set. */
-int has_hooks(Allocator* allocator);
 
 /* Makes the type of the blocks, a subclass of `base`, and adds it to `allocator` as block_type. */
 int derive_block_type(Allocator* allocator, PyObject* base);

@@ -14,14 +14,6 @@ static Account* account_of(Allocator* self, int device) {
   return &self->accounts[device];
 }
 
-int has_hooks(Allocator* self) {
-  PyObject* answer = PyObject_CallNoArgs(self->has_hooks);
-  if (!answer) return -1;
-  int result = answer == Py_True;
-  Py_DECREF(answer);
-  return result;
-}
-
 /* Borrowed. The first call for a device lets the subclass set its limit. */
 static PyObject* pointer_type_for(Allocator* self, int device) {
   if (!account_of(self, device)) return NULL;
@@ -38,23 +30,38 @@ static PyObject* pointer_type_for(Allocator* self, int device) {
   return self->accounts[device].pointer_type;
 }
 
+/* As calling the type does, in two thirds of the time. */
+static PyObject* new_pointer(PyTypeObject* type, PyObject* block) {
+  PyObject* arguments = PyTuple_Pack(2, block, zero);
+  if (!arguments) return NULL;
+  PyObject* pointer = ((newfunc)PyType_GetSlot(type, Py_tp_new))(type, arguments, NULL);
+  if (pointer && ((initproc)PyType_GetSlot(type, Py_tp_init))(pointer, arguments, NULL) < 0) {
+    Py_CLEAR(pointer);
+  }
+  Py_DECREF(arguments);
+  return pointer;
+}
+
 static PyObject* allocate(PyObject* object, PyObject* size) {
   Allocator* self = (Allocator*)object;
   PyObject* device = PyObject_CallNoArgs(self->get_device);
   if (!device) return NULL;
   PyObject* pointer_type = pointer_type_for(self, (int)PyLong_AsLong(device));
   PyObject* block = pointer_type ? new_block(size, device, NULL) : NULL;
-  PyObject* pointer = block ? PyObject_CallFunctionObjArgs(pointer_type, block, zero, NULL) : NULL;
+  PyObject* pointer = block ? new_pointer((PyTypeObject*)pointer_type, block) : NULL;
   Py_XDECREF(block);
   Py_DECREF(device);
   return pointer;
 }
 
 static PyObject* allocate_for_cupy(PyObject* self, PyObject* size) {
-  int hooked = has_hooks((Allocator*)self);
-  if (hooked < 0) return NULL;
-  return hooked ? PyObject_CallMethod(self, "allocate_with_hooks", "(O)", size)
-                : allocate(self, size);
+  if (!((Allocator*)self)->hooked) return allocate(self, size);
+  return PyObject_CallMethod(self, "allocate_with_hooks", "(O)", size);
+}
+
+static PyObject* set_hooked(PyObject* self, PyObject* hooked) {
+  ((Allocator*)self)->hooked = hooked == Py_True;
+  Py_RETURN_NONE;
 }
 
 static PyObject* allocate_pinned(PyObject* self, PyObject* arguments) {
@@ -93,8 +100,8 @@ static PyObject* allocator_new(PyTypeObject* type, PyObject* arguments, PyObject
   (void)keywords;
   Allocator given = {0};
   PyObject *address_of, *base_memory;
-  if (!PyArg_ParseTuple(arguments, "OOOOO!", &address_of, &given.get_device, &given.get_stream,
-                        &given.has_hooks, &PyType_Type, &base_memory)) {
+  if (!PyArg_ParseTuple(arguments, "OOOO!", &address_of, &given.get_device, &given.get_stream,
+                        &PyType_Type, &base_memory)) {
     return NULL;
   }
 #define FIND(name) \
@@ -118,6 +125,7 @@ static PyMethodDef methods[] = {{"malloc", allocate_for_cupy, METH_O, NULL},
                                 {"allocate_pinned", allocate_pinned, METH_VARARGS, NULL},
                                 {"used_bytes", used_bytes, METH_VARARGS, NULL},
                                 {"set_limit", set_limit, METH_VARARGS, NULL},
+                                {"set_hooked", set_hooked, METH_O, NULL},
                                 {0}};
 static PyType_Slot slots[] = {{Py_tp_new, allocator_new}, {Py_tp_methods, methods}, {0}};
 static PyType_Spec spec = {"weir._native.CupyAllocator", sizeof(Allocator), 0,

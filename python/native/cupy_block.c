@@ -155,7 +155,7 @@ static void block_dealloc(PyObject* self) {
     PyObject *kind, *value, *traceback;
     PyErr_Fetch(&kind, &value, &traceback);
     void* ptr = block->ptr;
-    bool hooked = ptr && block->device != HOST && Py_IsInitialized() && has_hooks(weir) > 0;
+    bool hooked = weir->hooked && ptr && block->device != HOST && Py_IsInitialized();
     if (hooked) tell_hooks(self, "free_preprocess", ptr);
     give_back(block);
     if (hooked) tell_hooks(self, "free_postprocess", ptr);

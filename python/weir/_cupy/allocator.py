@@ -1,6 +1,8 @@
 """What the native allocator leaves to Python: a device's first use, failures and memory hooks."""
 
+import functools
 import gc
+import threading
 from typing import Any
 
 import cupy
@@ -113,6 +115,35 @@ allocator = Allocator(
     abi._address_of,
     runtime.getDevice,
     cupy.cuda.get_current_stream,
-    memory_hook._has_memory_hooks,
     memory.BaseMemory,
 )
+
+
+def _watch_hooks() -> None:
+    """Has the allocator call Python for as long as any thread is inside a memory hook."""
+    kind = memory_hook.MemoryHook
+    enter, leave = kind.__enter__, kind.__exit__
+    entered = list(map(id, memory_hook.get_memory_hooks().values()))
+    lock = threading.RLock()
+
+    @functools.wraps(enter)
+    def on_enter(hook: Any) -> Any:
+        result = enter(hook)
+        with lock:
+            entered.append(id(hook))
+            allocator.set_hooked(True)
+        return result
+
+    @functools.wraps(leave)
+    def on_exit(hook: Any, *failure: Any) -> Any:
+        with lock:
+            if id(hook) in entered:
+                entered.remove(id(hook))
+            allocator.set_hooked(bool(entered))
+        return leave(hook, *failure)
+
+    kind.__enter__, kind.__exit__ = on_enter, on_exit
+    allocator.set_hooked(bool(entered))
+
+
+_watch_hooks()
