@@ -10,7 +10,7 @@ _OLDEST = {
     "CuPy": (13, 0),
     "Numba": (0, 60),
     "RMM": (25, 10),
-    "cuda.core": (0, 5),
+    "cuda.core": (1, 2),
 }
 
 

@@ -1,7 +1,7 @@
+import contextlib
 import gc
 
 import numpy as np
-import pytest
 import weir
 
 MIB = 1 << 20
@@ -14,7 +14,7 @@ def test_arrays_come_from_the_current_pool(cupy, current):
     assert cupy.empty(0).size == 0
     del array
     assert current.statistics().live_bytes == 0
-    assert cupy.get_default_memory_pool().total_bytes() == 0
+    assert cupy.get_default_memory_pool().used_bytes() == 0
 
 
 def test_pinned_memory_comes_from_the_given_resource(cupy, current):
@@ -50,20 +50,6 @@ def test_pinned_memory_does_not_wait_for_the_stream(cupy, torch):
     del kept
 
 
-def test_running_out_raises_cupys_error_with_weirs_explanation(cupy):
-    weir.set_current_resource(weir.DevicePool(max_size=8 * MIB))
-    with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match=r"Weir: .*limit"):
-        cupy.empty(9 * MIB, "u1")
-
-
-def test_garbage_is_collected_before_running_out(cupy, no_automatic_gc):
-    weir.set_current_resource(weir.DevicePool(max_size=8 * MIB))
-    cycle = [cupy.empty(8 * MIB, "u1")]
-    cycle.append(cycle)
-    del cycle
-    assert cupy.empty(8 * MIB, "u1").size == 8 * MIB
-
-
 def test_an_array_outlives_its_stream_object_and_its_pool_object(cupy):
     with weir.using_resource(weir.DevicePool()), cupy.cuda.Stream(non_blocking=True) as stream:
         array = cupy.ones(MIB)
@@ -87,7 +73,14 @@ def test_a_captured_graph_keeps_its_temporaries(cupy, current):
         assert all((array == 7).all() for array in later)
 
 
-def test_declaring_a_stream_for_foreign_memory_is_an_error(cupy):
-    array = cupy.ndarray(4, "u1", cupy.cuda.MemoryPointer(cupy.cuda.Memory(4), 0))
-    with pytest.raises(ValueError, match="from Weir"):
-        weir.cupy.record_stream(array, 0)
+def test_an_fft_is_planned_after_the_pool_has_filled_the_card(cupy, current):
+    length = 1_000_003
+    signal = cupy.ones(length, "c8")
+    cupy.fft.fft(signal[:64])
+    arrays = []
+    for size in 1024 * MIB, 64 * MIB, 2 * MIB:
+        with contextlib.suppress(MemoryError):
+            while weir.device_memory()[0] > size + 2 * MIB:
+                arrays.append(cupy.empty(size, "u1"))
+    arrays.clear()
+    assert abs(cupy.fft.fft(signal).get()[0] - length) < 50

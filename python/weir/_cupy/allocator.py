@@ -16,8 +16,9 @@ from weir.errors import InvalidArgumentError
 from weir.pools import Pool
 from weir.resource import Resource
 
-# The pool that Weir replaces. It serves the arrays made before, and it reads and keeps the limits.
+# The pools that Weir replaces. They serve what was made before, and the first keeps the limits.
 own_pool = cupy.get_default_memory_pool()
+own_pinned_pool = cupy.get_default_pinned_memory_pool()
 
 _HOST = -1
 _UNIT = 512
@@ -78,7 +79,7 @@ class Allocator(CupyAllocator):
         """
         if status == abi.ERROR_OUT_OF_MEMORY and attempt == 0:
             gc.collect()
-            own_pool.free_all_blocks()
+            (own_pinned_pool if device == _HOST else own_pool).free_all_blocks()
         elif message is None:
             raise memory.OutOfMemoryError(size, self.used_bytes(device), own_pool.get_limit())
         elif status == abi.ERROR_OUT_OF_MEMORY:

@@ -7,12 +7,10 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from weir._cupy.allocator import allocator, own_pool, pool_behind
+from weir._cupy.allocator import allocator, own_pinned_pool, own_pool, pool_behind
 from weir.current import get_current_resource
 from weir.pools import PinnedPool, Pool
 from weir.resource import Resource
-
-_own_pinned_pool = cupy.get_default_pinned_memory_pool()
 
 
 def _free_ranges(pool: Pool | None) -> int:
@@ -82,12 +80,12 @@ class PinnedMemoryPool(cupy.cuda.PinnedMemoryPool):  # type: ignore[misc]
         return cupy.cuda.PinnedMemoryPointer(allocator.allocate_pinned(resource.address, size), 0)
 
     def free_all_blocks(self) -> None:
-        _own_pinned_pool.free_all_blocks()
+        own_pinned_pool.free_all_blocks()
         for pool in self._pools():
             pool.trim()
 
     def n_free_blocks(self) -> int:
-        return _own_pinned_pool.n_free_blocks() + sum(map(_free_ranges, self._pools()))
+        return own_pinned_pool.n_free_blocks() + sum(map(_free_ranges, self._pools()))
 
 
 device_pool = MemoryPool()

@@ -15,6 +15,7 @@
  *   own_ipc         0       a process may open its own IPC handles
  *   edge_data       0       the eight bytes reported for every graph edge; the order is unchanged
  *   frontier_data   0       the same for the edges that a capturing stream's next node will have
+ *   every_function  0       cuGetProcAddress finds any name; one that is not simulated always fails
  *   stub            0       every call fails like a toolkit's stub library
  *   sticky_error    0       every call returns this code, as after a lost context
  *   background      1       work runs by itself within about a millisecond; with 0, only when it is

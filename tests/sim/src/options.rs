@@ -46,6 +46,7 @@ settings! {
     OWN_IPC = 0,
     EDGE_DATA = 0,
     FRONTIER_DATA = 0,
+    EVERY_FUNCTION = 0,
     STUB = 0,
     STICKY_ERROR = 0,
     BACKGROUND = 1,

@@ -2,6 +2,7 @@
 
 use super::pool::{allocate_on, free_on};
 use crate::calls::Out;
+use crate::options::EVERY_FUNCTION;
 use crate::status::{self, require};
 use std::ffi::{CStr, c_char};
 
@@ -14,6 +15,10 @@ fn per_thread(stream: usize) -> usize {
     if stream == 0 { 2 } else { stream }
 }
 
+extern "C" fn refuse() -> status::Code {
+    status::NOT_SUPPORTED
+}
+
 driver_calls! {
     fn cuGetProcAddress_v2(name: *const c_char, out: Out<usize>, version: i32, flags: u64, missing: Out<u32>) {
         require(!name.is_null() && flags <= PER_THREAD_FORMS, status::INVALID_VALUE)?;
@@ -22,8 +27,10 @@ driver_calls! {
         let mut forms = endings.map(|ending| format!("{name}{ending}"));
         let is_too_new = |form: &str| LATER_FORMS.iter().any(|&(later, since)| form == later && version < since);
         let found = forms.find_map(|form| super::all().find(|call| call.name == form && !is_too_new(&form)));
-        missing.set_if_wanted(found.is_none().into());
-        out.set(found.map_or(0, |call| (call.address)()))
+        let refusal = EVERY_FUNCTION.on().then_some(refuse as *const () as usize);
+        let address = found.map(|call| (call.address)()).or(refusal);
+        missing.set_if_wanted(address.is_none().into());
+        out.set(address.unwrap_or(0))
     }
 
     fn cuMemAllocAsync_ptsz(out: Out<usize>, bytes: usize, stream: usize) {
