@@ -101,16 +101,14 @@ def _derive(kind: type, rmms: type) -> type:
         return kind  # A user's class with slots or a base in C cannot have RMM's as well.
 
 
-def new_resource(kind: Any) -> Any:
-    """An instance that is not yet initialized, of `kind` or of its subclass that is RMM's too."""
+def class_to_make(kind: Any) -> Any:
+    """Once RMM has been imported, the subclass of `kind` that is RMM's too."""
     rmms = getattr(sys.modules.get("rmm.mr"), "CallbackMemoryResource", None)
-    if not isinstance(rmms, type):
-        return object.__new__(kind)
-    if not issubclass(kind, rmms) and is_supported("RMM", sys.modules["rmm"]):
-        if "_with_rmm" not in vars(kind):
-            kind._with_rmm = _derive(kind, rmms)
-        kind = kind._with_rmm
-    return (rmms if issubclass(kind, rmms) else object).__new__(kind)
+    if not isinstance(rmms, type) or issubclass(kind, rmms):
+        return kind
+    if "_with_rmm" not in vars(kind):
+        kind._with_rmm = _derive(kind, rmms) if is_supported("RMM", sys.modules["rmm"]) else kind
+    return kind._with_rmm
 
 
 def join_rmm(resource: object) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import weir._abi as abi
 from weir._arguments import Stream, stream_handle, unsigned
 from weir._native import Handle
-from weir._rmm_bridge import join_rmm, new_resource
+from weir._rmm_bridge import class_to_make, join_rmm
 from weir.errors import InvalidArgumentError
 from weir.values import device_total, host_total
 
@@ -25,7 +25,8 @@ class Resource:
     _ref: abi.weir_resource_ref
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        return new_resource(cls)
+        kind = class_to_make(cls)
+        return super(Resource, kind).__new__(kind)
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         raise TypeError(f"{type(self).__name__} cannot be constructed directly")

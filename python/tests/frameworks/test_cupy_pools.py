@@ -50,7 +50,9 @@ def test_the_limit_is_read_from_the_environment(cupy, run_python):
 
 def test_hooks_hear_of_each_allocation_and_free(cupy, either):
     events = []
-    steps = [f"{call}_{when}process" for call in ("malloc", "alloc", "free") for when in ("pre", "post")]
+    steps = [
+        f"{call}_{when}process" for call in ("malloc", "alloc", "free") for when in ("pre", "post")
+    ]
     methods = {step: lambda _, step=step, **facts: events.append((step, facts)) for step in steps}
     with type("Hook", (cupy.cuda.MemoryHook,), methods)():
         array = cupy.empty(8 * MIB - 1, "u1")

@@ -45,6 +45,15 @@ def test_every_way_to_get_a_resource_gives_one_that_rmm_takes(rmm, pool):
         pickle.dumps(pool)
 
 
+def test_a_subclass_that_cannot_be_rmms_too_still_works_and_can_be_converted(rmm, pool):
+    class Both(weir.LimitAdaptor, dict):
+        pass
+
+    resource = Both(pool, MIB)
+    buffer = rmm.DeviceBuffer(size=256, mr=weir.rmm.memory_resource(resource))
+    assert resource.live_bytes == buffer.size
+
+
 def test_rmms_adaptors_take_a_resource_as_their_upstream(rmm, pool):
     counted = rmm.mr.StatisticsResourceAdaptor(pool)
     buffer = rmm.DeviceBuffer(size=MIB, mr=counted)

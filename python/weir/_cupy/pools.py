@@ -18,7 +18,9 @@ def _free_ranges(pool: Pool | None) -> int:
     if pool is None:
         return 0
     snapshot = json.loads(pool.snapshot())
-    starts, ends = set(), set()
+    # A block ends a free stretch where it starts, and starts one where it ends.
+    starts: set[int] = set()
+    ends: set[int] = set()
     for kind, first, last in ("pages", starts, ends), ("blocks", ends, starts):
         for part in snapshot[kind]:
             address = int(part["address"], 16)
