@@ -48,6 +48,8 @@ typedef struct {
   PyObject *get_device, *get_stream;
   /* Whether any thread is inside a memory hook. Asking CuPy costs more than the pool does. */
   bool hooked;
+  /* Whether the process is known to see one device, so that none need be asked for. */
+  bool one_device;
   Account* accounts;
   int account_count;
 } Allocator;

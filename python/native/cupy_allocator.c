@@ -44,7 +44,7 @@ static PyObject* new_pointer(PyTypeObject* type, PyObject* block) {
 
 static PyObject* allocate(PyObject* object, PyObject* size) {
   Allocator* self = (Allocator*)object;
-  PyObject* device = PyObject_CallNoArgs(self->get_device);
+  PyObject* device = self->one_device ? Py_NewRef(zero) : PyObject_CallNoArgs(self->get_device);
   if (!device) return NULL;
   PyObject* pointer_type = pointer_type_for(self, (int)PyLong_AsLong(device));
   PyObject* block = pointer_type ? new_block(size, device, NULL) : NULL;
@@ -61,6 +61,11 @@ static PyObject* allocate_for_cupy(PyObject* self, PyObject* size) {
 
 static PyObject* set_hooked(PyObject* self, PyObject* hooked) {
   ((Allocator*)self)->hooked = hooked == Py_True;
+  Py_RETURN_NONE;
+}
+
+static PyObject* set_one_device(PyObject* self, PyObject* one) {
+  ((Allocator*)self)->one_device = one == Py_True;
   Py_RETURN_NONE;
 }
 
@@ -126,6 +131,7 @@ static PyMethodDef methods[] = {{"malloc", allocate_for_cupy, METH_O, NULL},
                                 {"used_bytes", used_bytes, METH_VARARGS, NULL},
                                 {"set_limit", set_limit, METH_VARARGS, NULL},
                                 {"set_hooked", set_hooked, METH_O, NULL},
+                                {"set_one_device", set_one_device, METH_O, NULL},
                                 {0}};
 static PyType_Slot slots[] = {{Py_tp_new, allocator_new}, {Py_tp_methods, methods}, {0}};
 static PyType_Spec spec = {"weir._native.CupyAllocator", sizeof(Allocator), 0,

@@ -16,10 +16,17 @@ typedef struct {
 } Block;
 
 static Allocator* weir;
-static PyTypeObject *base_type, *block_type;
+static PyTypeObject* block_type;
 static size_t block_offset;
+static newfunc base_new;
+static destructor base_dealloc;
+static bool base_is_on_heap;
 /* BaseMemory's attributes. Setting them by these is fast, and assumes nothing of its layout. */
-static PyObject *ptr_field, *size_field, *device_field;
+typedef struct {
+  PyObject* descriptor;
+  descrsetfunc set;
+} Field;
+static Field ptr_field, size_field, device_field;
 static PyObject *ptr_name, *no_arguments;
 
 static Block* block_of(PyObject* object) { return (Block*)((char*)object + block_offset); }
@@ -44,7 +51,7 @@ static void count_out(const Block* block) {
 static bool is_lasting(weir_stream handle, weir_resource_ref resource) {
   enum { LEGACY = 1, PER_THREAD = 2 };
   if ((uintptr_t)handle > LEGACY) return (uintptr_t)handle != PER_THREAD;
-  return weir->resource_has_property(resource, WEIR_PROPERTY_DEVICE);
+  return weir->one_device || weir->resource_has_property(resource, WEIR_PROPERTY_DEVICE);
 }
 
 /* Runs without the GIL. Whether or not it succeeds, `give_back` undoes it. */
@@ -105,9 +112,15 @@ static bool fill(Block* block, const weir_any_resource* pinned) {
   }
 }
 
-static bool set_field(PyObject* object, PyObject* field, PyObject* value) {
-  descrsetfunc set = (descrsetfunc)PyType_GetSlot(Py_TYPE(field), Py_tp_descr_set);
-  return set(field, object, value) == 0;
+static bool find_field(Field* field, PyObject* type, const char* name) {
+  if (!(field->descriptor = PyObject_GetAttrString(type, name))) return false;
+  field->set = (descrsetfunc)PyType_GetSlot(Py_TYPE(field->descriptor), Py_tp_descr_set);
+  if (!field->set) PyErr_Format(PyExc_TypeError, "CuPy's BaseMemory.%s cannot be set", name);
+  return field->set;
+}
+
+static bool set_field(PyObject* object, Field field, PyObject* value) {
+  return field.set(field.descriptor, object, value) == 0;
 }
 
 static bool read_request(Block* block, PyObject* size, PyObject* device) {
@@ -125,7 +138,7 @@ static bool read_request(Block* block, PyObject* size, PyObject* device) {
 
 PyObject* new_block(PyObject* size, PyObject* device, const weir_any_resource* pinned) {
   if (!(size = PyNumber_Index(size))) return NULL;
-  PyObject* self = ((newfunc)PyType_GetSlot(base_type, Py_tp_new))(block_type, no_arguments, NULL);
+  PyObject* self = base_new(block_type, no_arguments, NULL);
   PyObject* ptr = NULL;
   if (self && read_request(block_of(self), size, device) && fill(block_of(self), pinned)) {
     ptr = PyLong_FromVoidPtr(block_of(self)->ptr);
@@ -163,9 +176,9 @@ static void block_dealloc(PyObject* self) {
   }
   Py_XDECREF(block->declared_streams);
   Py_XDECREF(block->stream);
-  ((destructor)PyType_GetSlot(base_type, Py_tp_dealloc))(self);
+  base_dealloc(self);
   /* A base on the heap has dropped the instance's reference to its type. */
-  if (!PyType_HasFeature(base_type, Py_TPFLAGS_HEAPTYPE)) Py_DECREF(block_type);
+  if (!base_is_on_heap) Py_DECREF(block_type);
 }
 
 static PyObject* get_resource(PyObject* self, void* closure) {
@@ -192,14 +205,15 @@ int derive_block_type(Allocator* allocator, PyObject* base) {
   Py_DECREF(base_size);
   PyType_Spec spec = {"weir.cupy.Memory", (int)(block_offset + sizeof(Block)), 0,
                       Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-  if (!(ptr_field = PyObject_GetAttrString(base, "ptr")) ||
-      !(size_field = PyObject_GetAttrString(base, "size")) ||
-      !(device_field = PyObject_GetAttrString(base, "device_id")) ||
+  if (!find_field(&ptr_field, base, "ptr") || !find_field(&size_field, base, "size") ||
+      !find_field(&device_field, base, "device_id") ||
       !(ptr_name = PyUnicode_InternFromString("ptr")) || !(no_arguments = PyTuple_New(0)) ||
       !(block_type = (PyTypeObject*)PyType_FromSpecWithBases(&spec, base))) {
     return -1;
   }
-  base_type = (PyTypeObject*)base;
+  base_new = (newfunc)PyType_GetSlot((PyTypeObject*)base, Py_tp_new);
+  base_dealloc = (destructor)PyType_GetSlot((PyTypeObject*)base, Py_tp_dealloc);
+  base_is_on_heap = PyType_HasFeature((PyTypeObject*)base, Py_TPFLAGS_HEAPTYPE);
   weir = (Allocator*)Py_NewRef((PyObject*)allocator);
   return PyObject_SetAttrString((PyObject*)allocator, "block_type", (PyObject*)block_type);
 }

@@ -202,6 +202,20 @@ def test_arrays_are_copied_between_devices(cupy, cuda, run_python, peer_access):
     assert result.stdout == "1 6 7 0 1 3 0 6 7 mapped\n"
 
 
+def test_a_process_that_sees_one_device_is_served(cupy, run_python):
+    code = """
+        import cupy, weir
+        weir.cupy.install()
+        for resource in weir.DevicePool(), weir.PinnedPool():
+            weir.set_current_resource(resource)
+            arrays = [cupy.empty(512, "u1") for _ in range(2)]
+            assert (resource.statistics().live_bytes, arrays[1].device.id) == (1024, 0)
+            del arrays
+            assert resource.statistics().live_bytes == 0
+    """
+    run_python(code, WEIR_SIM_DEVICES="1", CUDA_VISIBLE_DEVICES="0")
+
+
 def test_exit_with_live_arrays_is_quiet(cupy, run_python):
     code = """
         import cupy, cupyx, weir

@@ -62,6 +62,7 @@ def _out_of_memory(size: int, device: int, error: BaseException) -> BaseExceptio
 class Allocator(CupyAllocator):
     def open_device(self, device: int) -> type:
         self.set_limit(device, own_pool.get_limit())
+        self.set_one_device(runtime.getDeviceCount() == 1)
         return pointer_type(device)
 
     def recover(
