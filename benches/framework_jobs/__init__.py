@@ -1,0 +1,1 @@
+"""The jobs of ../frameworks.py, a file for each, and what runs them."""
