@@ -8,7 +8,6 @@ from functools import partial
 
 import torch
 import weir
-from traces import jobs
 
 from .allocators import USUAL, WEIR, Allocator
 from .tables import Table
@@ -36,8 +35,9 @@ def run(allocator: Allocator, job: str, max_size: int | None = None, page_mib: i
     if max_size or page_mib:
         pool = weir.DevicePool(max_size=max_size, page_size=page_mib << 20 or None)
         weir.set_current_resource(pool)
+    work = getattr(importlib.import_module("traces.jobs"), job)
     start = time.perf_counter()
-    results = getattr(jobs, job)()
+    results = work()
     torch.cuda.synchronize()
     seconds = time.perf_counter() - start
     held, live = allocator.peak_held_bytes(), torch.cuda.memory_stats()["requested_bytes.all.peak"]

@@ -360,3 +360,49 @@ fn the_newer_query_leads_to_a_green_streams_context_on_every_driver() {
     let older = (cu!(cuStreamGetCtx(stream.handle(), &raw mut direct)), direct);
     assert_eq!(older, if version < 13000 { (801, 0) } else { (0, converted) });
 }
+
+#[test]
+fn a_streams_priority_is_kept_within_the_range() {
+    let _gpu = gpu();
+    let (mut least, mut greatest, mut stream, mut priority) = (1i32, 1i32, 0usize, 1i32);
+    cu_ok!(cuCtxGetStreamPriorityRange(&raw mut least, &raw mut greatest));
+    cu_ok!(cuStreamCreateWithPriority(&raw mut stream, 1u32, -100i32));
+    cu_ok!(cuStreamGetPriority(stream, &raw mut priority));
+    cu_ok!(cuStreamDestroy_v2(stream));
+    assert!(least == 0 && greatest < 0 && priority == greatest);
+}
+
+#[test]
+fn another_process_sees_an_event_finish_only_after_its_work() {
+    use std::io::{BufRead, BufReader, Read, Write};
+    use std::process::Stdio;
+    const SHARED_AND_UNTIMED: u32 = 6;
+    #[repr(C)]
+    struct Handle([u8; 64]);
+
+    let _gpu = gpu();
+    let (mut event, mut handle) = (0usize, Handle([0; 64]));
+    if role().is_some() {
+        std::io::stdin().read_exact(&mut handle.0).unwrap();
+        cu_ok!(cuIpcOpenEventHandle(&raw mut event, handle));
+        let answers = [(); 3].map(|()| cu!(cuEventQuery(event)));
+        eprintln!("{answers:?}");
+        cu_ok!(cuEventSynchronize(event));
+        return cu_ok!(cuEventDestroy_v2(event));
+    }
+    let stream = Stream::new();
+    let gate = stream.gate();
+    cu_ok!(cuEventCreate(&raw mut event, SHARED_AND_UNTIMED));
+    cu_ok!(cuEventRecord(event, stream.handle()));
+    cu_ok!(cuIpcGetEventHandle(&raw mut handle, event));
+    let mut command = rerun("waiter");
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(&handle.0).unwrap();
+    let answers = BufReader::new(child.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    gate.open();
+    stream.synchronize();
+    assert!(child.wait().unwrap().success());
+    assert_eq!(answers, "[600, 600, 600]");
+    cu_ok!(cuEventDestroy_v2(event));
+}

@@ -24,6 +24,18 @@ def round_trip(value):
     return set(buffer.to_bytes())
 
 
+def client_in_this_process():
+    """For the manual's example."""
+    return distributed.Client(
+        processes=False,
+        protocol="tcp://",
+        n_workers=1,
+        host=LOOPBACK,
+        dashboard_address=f"{LOOPBACK}:0",
+        worker_dashboard_address=f"{LOOPBACK}:0",
+    )
+
+
 def main():
     with (
         distributed.LocalCluster(
