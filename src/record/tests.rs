@@ -1,6 +1,7 @@
 use super::format::{Kind, Reader};
 use super::{Recording, stacks};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 fn read(path: &Path) -> Vec<(Kind, Vec<u64>)> {
     let bytes = std::fs::read(path).unwrap();
@@ -77,4 +78,37 @@ fn each_level_of_recursion_is_one_frame_up_to_the_limit() {
     }
     assert_eq!(depth_at(100), depth_at(0) + 100);
     assert_eq!(depth_at(2000), 512);
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_forked_child_leaves_its_parents_recording_alone_and_can_make_its_own() {
+    let folder = tempfile::tempdir().unwrap();
+    let (parents, childs) = (folder.path().join("a"), folder.path().join("b"));
+    let recording = Recording::create(&parents, "host").unwrap();
+    let is_over = AtomicBool::new(false);
+    let statuses = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                stacks::current();
+            }
+        });
+        // SAFETY: each child records and leaves, and the alarm ends one that is stuck.
+        let statuses = [(); 5].map(|()| unsafe {
+            let (child, mut status) = (libc::fork(), -1);
+            if child == 0 {
+                libc::alarm(60);
+                recording.allocated(1, 1, 0);
+                let own = Recording::create(&childs, "host").map(|own| own.allocated(2, 2, 0));
+                libc::_exit(own.is_err().into());
+            }
+            libc::waitpid(child, &mut status, 0);
+            status
+        });
+        is_over.store(true, Relaxed);
+        statuses
+    });
+    assert_eq!(statuses, [0; 5]);
+    assert_eq!(read(&parents).len(), 1);
+    assert!(matches!(of_kind(&read(&childs), Kind::Allocation)[..], [[_, 2, 2, ..]]));
 }

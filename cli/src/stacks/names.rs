@@ -23,8 +23,6 @@ enum Role {
     Rust,
     /// A function of the CUDA runtime's API, such as `cudaMalloc`.
     RuntimeEntry,
-    /// Without a source line, as the CUDA runtime's inner functions are.
-    Opaque,
     Other,
 }
 
@@ -113,16 +111,15 @@ fn role_of(Place { function, source }: &Place) -> Role {
     let file = source.as_ref().map_or("", |(file, _)| file);
     let is_in = |scope| function.trim_start_matches('<').starts_with(scope);
     let after_cuda = function.strip_prefix("cuda").unwrap_or_default();
+    let is_entry = after_cuda.starts_with(char::is_uppercase) && !after_cuda.contains('(');
     if is_in("weir::") || function.contains(" as weir::") || file.contains("/include/weir/") {
         Role::Weir
     } else if file.starts_with("/rustc/") || ["core::", "std::", "__rust"].into_iter().any(is_in) {
         Role::Rust
-    } else if source.is_some() {
-        Role::Other
-    } else if after_cuda.starts_with(char::is_uppercase) && !after_cuda.contains('(') {
+    } else if is_entry && (source.is_none() || function.starts_with("cudaMalloc")) {
         Role::RuntimeEntry
     } else {
-        Role::Opaque
+        Role::Other
     }
 }
 
@@ -134,10 +131,8 @@ fn below_weir(frames: &[Named]) -> &[Named] {
 
 /// From `cudaMalloc` or the like outwards. The runtime's inner functions have no useful names.
 fn below_the_runtime(frames: &[Named]) -> &[Named] {
-    let is_inner = |it: &&Named| it.role == Role::Opaque && it.binary == frames[0].binary;
-    let rest = &frames[frames.iter().take_while(is_inner).count()..];
-    let is_entry = |it: &Named| it.role == Role::RuntimeEntry && it.binary == frames[0].binary;
-    if rest.first().is_some_and(is_entry) { rest } else { frames }
+    let mut inner = frames.iter().take_while(|frame| frame.binary == frames[0].binary);
+    &frames[inner.position(|frame| frame.role == Role::RuntimeEntry).unwrap_or(0)..]
 }
 
 #[cfg(test)]
