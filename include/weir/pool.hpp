@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 #include <weir/any_resource.hpp>
 #include <weir/pool_properties.hpp>
 
@@ -14,7 +15,7 @@ using ipc_handle = weir_ipc_handle;
 using share_handle = weir_share_handle;
 using shared_pool = weir_shared_pool;
 
-/// A page or a slab.
+/// A page, a slab, or a run of them.
 struct extent {
   void* base;
   std::size_t bytes;
@@ -29,6 +30,9 @@ enum class pause_to : std::uint32_t {
 
 /// Whether a pause's pinned memory stays after the resume, for the next pause.
 enum class keep_host_memory : bool { no, yes };
+
+/// A count that rises whenever any pool takes, moves or gives back memory.
+inline std::uint64_t held_changes() noexcept { return weir_held_changes(); }
 
 namespace detail {
 
@@ -85,6 +89,16 @@ class pool_calls : public Handle {
     extent found{};
     check(weir_pool_get_extent(this->native_handle(), ptr, &found.base, &found.bytes));
     return found;
+  }
+
+  /// Each run of adjacent pages or slabs, by address.
+  std::vector<extent> held_ranges() const {
+    std::vector<extent> runs;
+    for (extent run{};; runs.push_back(run)) {
+      const void* from = static_cast<char*>(run.base) + run.bytes;
+      check(weir_pool_next_held_range(this->native_handle(), from, &run.base, &run.bytes));
+      if (run.bytes == 0) return runs;
+    }
   }
 
   ipc_handle get_ipc_handle(const void* ptr) const {

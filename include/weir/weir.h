@@ -837,6 +837,16 @@ weir_status weir_deallocate_sync(struct weir_resource_ref resource,
 weir_status weir_record_stream(struct weir_resource_ref resource, weir_stream stream, void *ptr);
 
 /**
+ * As `weir_record_stream`, for a stream that may be destroyed before the block is freed. The free
+ * does not touch the stream. The block is reused once a later call on that stream has recorded an
+ * event, or else after the context-wide event of a trim or of a request about to fail. Free it with
+ * `weir_deallocate_sync` if no other stream uses it.
+ */
+weir_status weir_record_stream_weak(struct weir_resource_ref resource,
+                                    weir_stream stream,
+                                    void *ptr);
+
+/**
  * Makes an uninitialised buffer that owns `resource`, for work queued on `stream` from now on.
  * The stream is kept. It blocks where `weir_allocate` does. Over a synchronous resource, every
  * free first waits for the stream, and captures are refused.
@@ -1549,6 +1559,22 @@ weir_status weir_pool_get_extent(struct weir_resource_ref pool,
                                  size_t *out_bytes);
 
 /**
+ * Gives the first run of adjacent pages or slabs that starts at or above the address `from`, or
+ * NULL and 0 bytes if there is none. To list all that the pool holds, start from NULL and go on
+ * from the end of each run. A paused pool holds nothing.
+ */
+weir_status weir_pool_next_held_range(struct weir_resource_ref pool,
+                                      const void *from,
+                                      void **out_base,
+                                      size_t *out_bytes);
+
+/**
+ * A count that rises whenever any pool of the process takes, moves or gives back memory. It costs
+ * one load. While it stands still, `weir_pool_next_held_range` gives the same answers.
+ */
+uint64_t weir_held_changes(void);
+
+/**
  * Names a live block to other processes; set `out->struct_size` first. The pool needs
  * `WEIR_PROPERTY_IPC`, which slab backing gives. The handle exposes the block's whole slab.
  */
@@ -2258,6 +2284,11 @@ static inline weir_status weir_record_stream_ptds(struct weir_resource_ref resou
   return weir_record_stream(resource, weir_per_thread(stream), ptr);
 }
 #define weir_record_stream weir_record_stream_ptds
+
+static inline weir_status weir_record_stream_weak_ptds(struct weir_resource_ref resource, weir_stream stream, void *ptr) {
+  return weir_record_stream_weak(resource, weir_per_thread(stream), ptr);
+}
+#define weir_record_stream_weak weir_record_stream_weak_ptds
 
 static inline weir_status weir_buffer_create_ptds(struct weir_resource_ref resource, weir_stream stream, size_t bytes, size_t alignment, struct weir_buffer **out) {
   return weir_buffer_create(resource, weir_per_thread(stream), bytes, alignment, out);

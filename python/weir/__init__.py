@@ -64,7 +64,15 @@ from weir.errors import (
 )
 from weir.ipc import IpcMemory, open_ipc_handle
 from weir.options import device_limit_from_options, get_option, periodic_spill_check_from_options
-from weir.pools import DevicePool, DriverPool, PinnedPool, Pool, PoolStatistics, SlabPool
+from weir.pools import (
+    DevicePool,
+    DriverPool,
+    PinnedPool,
+    Pool,
+    PoolStatistics,
+    SlabPool,
+    held_changes,
+)
 from weir.records import MemoryProfile, MemoryRecord, ScopedMemoryRecord
 from weir.reservation import MemoryReservation, opaque_memory_usage
 from weir.resource import Resource
@@ -161,6 +169,7 @@ __all__ = [
     "get_include",
     "get_library_dir",
     "get_option",
+    "held_changes",
     "is_pinned_memory_resources_supported",
     "library_version",
     "memory_total",

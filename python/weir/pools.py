@@ -143,6 +143,14 @@ class Pool(Resource):
         """The address and size of the physical page or slab that contains `ptr`."""
         return abi.pool_get_extent(self._ref, ptr)
 
+    def held_ranges(self) -> list[tuple[int, int]]:
+        """The address and size of each run of adjacent pages or slabs, by address."""
+        runs, end = [], 0
+        while (run := abi.pool_next_held_range(self._ref, end))[1]:
+            runs.append(run)
+            end = sum(run)
+        return runs
+
     def share(self, ptr: int, size: int | None = None) -> bytes:
         """Names part of a live block, by default all from `ptr` on, for `open_shared`.
 
@@ -278,3 +286,8 @@ class DriverPool(Resource):
     def pool_handle(self) -> int:
         """The `cudaMemPool_t`, valid as long as the resource."""
         return abi.driver_pool_get_pool_handle(self._ref)
+
+
+def held_changes() -> int:
+    """A count that rises whenever any pool takes, moves or gives back memory."""
+    return abi.held_changes()

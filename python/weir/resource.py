@@ -82,6 +82,10 @@ class Resource:
         """Declares that `stream` also uses the block at `ptr`. It must live until the free."""
         abi.record_stream(self._ref, stream_handle(stream), ptr)
 
+    def record_stream_weak(self, ptr: int, stream: Stream) -> None:
+        """As `record_stream`, for a stream that may be destroyed before the free."""
+        abi.record_stream_weak(self._ref, stream_handle(stream), ptr)
+
     def has_property(self, name: str) -> bool:
         """Whether the resource has a property, such as "weir.ipc"."""
         return abi.resource_has_property(self._ref, name)

@@ -176,3 +176,25 @@ pub unsafe extern "C" fn weir_record_stream(
         }
     })
 }
+
+/// As `weir_record_stream`, for a stream that may be destroyed before the block is freed. The free
+/// does not touch the stream. The block is reused once a later call on that stream has recorded an
+/// event, or else after the context-wide event of a trim or of a request about to fail. Free it with
+/// `weir_deallocate_sync` if no other stream uses it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_record_stream_weak(
+    resource: RawRef,
+    stream: Stream,
+    ptr: *mut c_void,
+) -> Status {
+    guard(|| {
+        let resource = resource.get()?;
+        let Some(bound) = resource.bind(stream)? else { return Ok(()) };
+        let kept = bound.keep()?;
+        // A stream that is out of reach is not asked for its capture.
+        if kept.id.is_none() {
+            resource.record_stream(ptr.addr(), &kept.graph_only())?;
+        }
+        resource.record_stream(ptr.addr(), &kept.out_of_reach())
+    })
+}

@@ -5,7 +5,7 @@ use super::ipc_handle::{IpcHandle, WEIR_IPC_SLAB};
 use super::pool_properties::or_default;
 use crate::driver::{Device, memory};
 use crate::error::{Error, Result, Status, guard};
-use crate::resource::pool::{Pool, PoolStatistics};
+use crate::resource::pool::{Pool, PoolStatistics, held_changes};
 use crate::resource::pool_properties::{BackingCode, PoolProperties, checked_max_size};
 use crate::resource::{AnyResource, debug};
 use std::ffi::{c_int, c_void};
@@ -125,6 +125,32 @@ pub unsafe extern "C" fn weir_pool_get_extent(
         bytes.write(extent.len());
         Ok(extent.start)
     })
+}
+
+/// Gives the first run of adjacent pages or slabs that starts at or above the address `from`, or
+/// NULL and 0 bytes if there is none. To list all that the pool holds, start from NULL and go on
+/// from the end of each run. A paused pool holds nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_next_held_range(
+    pool: RawRef,
+    from: *const c_void,
+    out_base: *mut *mut c_void,
+    out_bytes: *mut usize,
+) -> Status {
+    answer_address(out_base, || {
+        let bytes = place(out_bytes, "out_bytes")?;
+        ask_each(pool, |_| Ok(()))?;
+        let range = Pool::next_held_range(pool.get()?, from.addr()).unwrap_or(0..0);
+        bytes.write(range.len());
+        Ok(range.start)
+    })
+}
+
+/// A count that rises whenever any pool of the process takes, moves or gives back memory. It costs
+/// one load. While it stands still, `weir_pool_next_held_range` gives the same answers.
+#[unsafe(no_mangle)]
+pub extern "C" fn weir_held_changes() -> u64 {
+    held_changes()
 }
 
 /// Names a live block to other processes; set `out->struct_size` first. The pool needs

@@ -44,7 +44,11 @@ void a_pool_takes_its_properties_and_reports_itself() {
   CHECK_THROWS(std::bad_alloc, "", pool.allocate(65 * MIB));
   CHECK(pool.trim() >= 8 * MIB);
   pool.set_max_size(128 * MIB);
+  const auto changes = weir::held_changes();
   void* block = pool.allocate_sync(65 * MIB);
+  CHECK(weir::held_changes() > changes);
+  CHECK_EQUAL(pool.held_ranges().at(0).bytes, pool.statistics().held_bytes);
+  pool.record_stream_weak({}, block);
   CHECK_CONTAINS(pool.snapshot(), "68157440");
   CHECK(pool.get_extent(block).bytes >= 65 * MIB);
   CHECK(pool.get_ipc_handle(block).bytes >= 65 * MIB);

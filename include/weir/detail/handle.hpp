@@ -140,6 +140,11 @@ class stream_ordered_calls : public synchronous_calls {
     check(weir_record_stream(raw_, stream.get(), ptr));
   }
 
+  /// The same for a stream that may be destroyed before the block is freed.
+  void record_stream_weak(stream_ref stream, void* ptr) const {
+    check(weir_record_stream_weak(raw_, stream.get(), ptr));
+  }
+
   /// The stream-ordered pair as device_memory_resource spelled it.
   [[nodiscard]] void* allocate(std::size_t bytes, stream_ref stream = {}) const {
     return allocate(stream, bytes);

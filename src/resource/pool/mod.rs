@@ -28,6 +28,7 @@ mod tests;
 mod upkeep;
 
 pub use neighbour::forget_stream;
+pub(crate) use page_store::held_changes;
 pub use pause::PauseTo;
 pub(crate) use pause::{Access, PausedAddresses};
 pub use sharing::ShareHandle;
@@ -35,6 +36,7 @@ pub(crate) use sharing::{close_shared, open_shared};
 pub use snapshot::Snapshot;
 pub use statistics::PoolStatistics;
 
+use super::adaptor::branches;
 use super::pool_properties::BackingKind;
 use super::property::{WEIR_PROPERTY_SHAREABLE, WEIR_PROPERTY_STREAM_ORDERED};
 use super::source::not_live;
@@ -50,6 +52,7 @@ use cache_table::CacheTable;
 use page_store::{PageStore, Store};
 use pause::Pausing;
 use reclaim::Floor;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed as Unordered};
 use stream_cache::Holdings;
@@ -170,6 +173,12 @@ impl Pool {
     /// Whether an address lies in the pool's reservations or slabs.
     pub(crate) fn covers(&self, address: usize) -> bool {
         self.0.store.lock().covers(address)
+    }
+
+    /// The first run of held addresses that starts at or above `address`, in any pool of a stack.
+    pub(crate) fn next_held_range(stack: ResourceRef<'_>, address: usize) -> Option<Range<usize>> {
+        let pools = branches::<Self>(stack).into_iter().filter_map(ResourceRef::downcast::<Self>);
+        pools.filter_map(|pool| pool.0.store.lock().run_from(address)).min_by_key(|run| run.start)
     }
 
     /// Makes each peak its present value.

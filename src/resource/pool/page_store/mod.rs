@@ -6,10 +6,12 @@
 mod export;
 mod grow;
 mod mapped;
+mod ranges;
 mod slabs;
 
 pub use grow::{Demand, Grain, Moves, Terms};
 pub use mapped::{Batch, Mapped};
+pub use ranges::held_changes;
 
 use super::pages::{Pages, joined};
 use super::poison::Poison;
@@ -204,6 +206,7 @@ impl Store<'_> {
     }
 
     fn add_held(&mut self, bytes: usize) {
+        self.count_change();
         self.state.held += bytes;
         self.state.peak_held = self.state.peak_held.max(self.state.held);
     }
@@ -326,7 +329,7 @@ impl Store<'_> {
     pub fn pieces(&self) -> Vec<Range<usize>> {
         match &self.state.backing {
             Backing::Mapped(mapped) => mapped.pages_in(0..usize::MAX).collect(),
-            Backing::Slabs(slabs) => slabs.all().collect(),
+            Backing::Slabs(slabs) => slabs.starting_from(0).collect(),
         }
     }
 
@@ -369,6 +372,7 @@ impl Store<'_> {
                 Backing::Slabs(_) => self.return_slab(&piece),
             };
             self.state.leaving -= piece.len();
+            self.count_change();
             match result {
                 Ok(()) => self.state.held -= piece.len(),
                 Err(error) => {

@@ -32,8 +32,8 @@ impl Slabs {
         (address < start + size).then_some(start..start + size)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = Range<usize>> {
-        self.sizes.iter().map(|(&start, &size)| start..start + size)
+    pub fn starting_from(&self, address: usize) -> impl Iterator<Item = Range<usize>> {
+        self.sizes.range(address..).map(|(&start, &size)| start..start + size)
     }
 
     pub fn page_at(&self, address: usize) -> Option<Range<usize>> {

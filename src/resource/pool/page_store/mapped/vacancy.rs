@@ -122,6 +122,7 @@ impl Store<'_> {
 
     /// Makes every page vacant, once all are unmapped, and gives their memory.
     pub fn vacate(&mut self) -> Vec<PhysicalPage> {
+        self.count_change();
         (self.state.held, self.state.is_tight) = (0, false);
         let mapped = self.pages();
         let pages = std::mem::take(&mut mapped.pages);
