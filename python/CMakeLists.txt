@@ -34,11 +34,13 @@ target_include_directories(_native PRIVATE "${include_folder}")
 set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 install(TARGETS _native DESTINATION .)
 
-add_library(weir_torch MODULE native/torch_error.cpp native/torch_hooks.cpp)
+add_library(weir_torch MODULE native/torch/old_strings.cpp native/torch/plug_in.cpp)
 target_link_libraries(weir_torch PRIVATE weir::weir ${CMAKE_DL_LIBS})
 set_target_properties(weir_torch PROPERTIES
   CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN")
 install(TARGETS weir_torch DESTINATION lib)
+# The adapter is compiled on the user's machine, against the PyTorch that is there.
+install(DIRECTORY native/torch DESTINATION src)
 
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_compile_options(weir_torch PRIVATE -Wall -Wextra)

@@ -1,8 +1,16 @@
-"""Tells a build system where the package's headers, library and CMake config are."""
+"""Tells a build system where the package's files are, or compiles its adapter for PyTorch."""
 
 import argparse
+from pathlib import Path
 
-from weir import get_cmake_dir, get_include, get_library_dir
+from weir import UnsupportedError, get_cmake_dir, get_include, get_library_dir
+from weir._torch_build import Target, build, cache_folder
+
+
+def torch_adapter() -> Path:
+    import torch
+
+    return build(Target.of(torch), cache_folder())
 
 
 def main() -> None:
@@ -14,7 +22,16 @@ def main() -> None:
         ("--library-dir", get_library_dir(), "print the folder of libweir"),
     ):
         choice.add_argument(flag, dest="folder", action="store_const", const=folder, help=meaning)
-    print(parser.parse_args().folder)
+    choice.add_argument(
+        "--build-torch-adapter",
+        action="store_true",
+        help="compile what weir.torch.install() would at first use, and print its path",
+    )
+    options = parser.parse_args()
+    try:
+        print(torch_adapter() if options.build_torch_adapter else options.folder)
+    except (ImportError, OSError, UnsupportedError) as error:
+        parser.exit(1, f"error: {error}\n")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, TypeVar
 
 import weir._abi as abi
+from weir.errors import error_for
 
 Record = TypeVar("Record")
 
@@ -16,3 +17,9 @@ def record(kind: type[Record], struct: Any) -> Record:
 
 def bound(size: int) -> int | None:
     return None if size == abi.UNLIMITED else size
+
+
+def check(status: int) -> None:
+    """For a function of the package's own native code that passes on a status of Weir's."""
+    if status:
+        raise error_for(abi._ERRORS.get(status, ""), abi.last_error_message())

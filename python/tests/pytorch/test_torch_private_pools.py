@@ -1,0 +1,158 @@
+"""Graphs' pools and MemPools, whose segments come from Weir."""
+
+import gc
+import threading
+import time
+
+import pytest
+import weir
+
+MIB = 1 << 20
+
+
+def copying_graph(torch, source, **options):
+    """Its result passes through a temporary."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, **options):
+        result = source.clone()[:MIB].clone()
+    return graph, result
+
+
+def test_graphs_that_share_a_pool_share_its_memory_and_give_it_back(torch, filled, pool):
+    source, shared = filled(32 * MIB, 1), torch.cuda.graph_pool_handle()
+    graphs = [copying_graph(torch, source, pool=shared) for _ in range(16)]
+    assert pool.statistics().live_bytes == (32 + 32 + 16) * MIB
+    later = filled(32 * MIB, 7)
+    source.copy_(filled(32 * MIB, 5))
+    for graph, result in graphs:
+        graph.replay()
+        assert (result.cpu() == 5).all()
+    assert (later.cpu() == 7).all()
+
+    del graphs, graph, result, later, source
+    gc.collect()
+    deadline = time.monotonic() + 10
+    while pool.statistics().held_bytes and time.monotonic() < deadline:
+        torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == 0
+
+
+def test_the_limit_binds_a_capture_which_survives_the_failure(torch, block, filled, pool):
+    pool.max_size = 64 * MIB
+    source, graph = filled(MIB, 3), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(torch.OutOfMemoryError, match="Weir: .*limit"):
+            block(64 * MIB)
+        result = source.clone()
+    graph.replay()
+    assert (result.cpu() == 3).all()
+
+
+def test_another_threads_failure_spares_a_capture_that_only_reuses_segments(torch, block, filled, pool):
+    pool.max_size = 64 * MIB
+    source, shared, failures = filled(MIB, 3), torch.cuda.graph_pool_handle(), []
+    first = copying_graph(torch, source, pool=shared)
+    side = torch.cuda.Stream()
+
+    def run_out():
+        with torch.cuda.stream(side):
+            for _ in range(600):
+                block(1000)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            failures.append(pytest.raises(torch.OutOfMemoryError, block, 63 * MIB))
+        torch.cuda.empty_cache()
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=shared, capture_error_mode="thread_local"):
+        result = source.clone()
+        (thread := threading.Thread(target=run_out)).start()
+        thread.join()
+    graph.replay()
+    assert failures and first and (result.cpu() == 3).all()
+
+
+def test_a_dead_graphs_pool_makes_room_for_a_tensor(torch, block, filled, pool):
+    pool.max_size = 96 * MIB
+    copying_graph(torch, filled(32 * MIB, 1))
+    gc.collect()
+    time.sleep(0.1)
+    assert block(90 * MIB).numel() == 90 * MIB
+    assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
+
+
+def test_a_pause_covers_a_graphs_pool(torch, filled, pool):
+    graph, result = copying_graph(torch, source := filled(4 * MIB, 1))
+    graph.replay()
+    pool.pause()
+    assert torch.cuda.memory_reserved() == 0
+    pool.resume()
+    assert (result.cpu() == 1).all()
+    source.copy_(filled(4 * MIB, 2))
+    graph.replay()
+    assert (result.cpu() == 2).all()
+
+
+def test_a_mempool_takes_its_segments_from_weir(torch, block, pool):
+    private = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(private):
+        inside = block(10 * MIB)
+    outside = block(10 * MIB)
+    assert [segment["address"] for segment in private.snapshot()] == [inside.data_ptr()]
+    assert private.use_count() == 1
+    assert pool.statistics().live_bytes == inside.numel() + outside.numel()
+    del inside, private
+    gc.collect()
+    torch.cuda.empty_cache()
+    assert pool.statistics().live_bytes == outside.numel()
+
+
+def test_a_mempool_that_offers_to_lends_its_idle_blocks(torch, block, pool):
+    pool.max_size = 64 * MIB
+    private = torch.cuda.MemPool(use_on_oom=True)
+    with torch.cuda.use_mem_pool(private):
+        address = block(40 * MIB).data_ptr()
+    borrowed = block(30 * MIB)
+    assert (borrowed.data_ptr(), torch.cuda.memory_allocated()) == (address, 30 * MIB)
+    with pytest.raises(torch.OutOfMemoryError):
+        block(30 * MIB)
+    assert private.use_count() == 1
+
+
+def test_a_mempool_with_an_allocator_of_its_own_keeps_it(torch, block, pool):
+    hooks = f"{weir.get_library_dir()}/libweir_torch.so", "weir_torch_allocate", "weir_torch_free"
+    allocator = torch.cuda.memory.CUDAPluggableAllocator(*hooks)
+    outside, private = block(MIB), torch.cuda.MemPool(allocator.allocator())
+    with weir.using_resource(weir.DevicePool()) as other, torch.cuda.use_mem_pool(private):
+        inside = block(12 * MIB)
+    assert other.statistics().live_bytes == 12 * MIB
+    assert torch.cuda.memory_allocated() == inside.numel() + outside.numel()
+    assert torch.cuda.memory_reserved() == pool.statistics().held_bytes + 12 * MIB
+    del inside, private
+
+
+def test_a_checkpoint_restores_a_graphs_blocks_as_cudagraph_trees_need(torch, filled):
+    source, shared = filled(MIB, 1), torch.cuda.graph_pool_handle()
+    graph, result = copying_graph(torch, source, pool=shared)
+    state, address = torch._C._cuda_getCheckpointState(0, shared), result.data_ptr()
+    assert torch._C._has_Standard_Deleter(result.untyped_storage()._cdata)
+    assert torch._C._cuda_checkPoolLiveAllocations(0, shared, {address})
+    del result
+
+    storage = torch._C._construct_storage_from_data_pointer(address, torch.device("cuda:0"), MIB)
+    torch._C._cuda_setCheckpointPoolState(0, state, [], [storage._cdata])
+    assert torch._C._has_Standard_Deleter(storage._cdata)
+    assert torch.cuda.memory_allocated() == 2 * MIB
+    torch._C._free_And_Remove_DeleterFn(storage._cdata)
+    assert (torch.cuda.memory_allocated(), graph.pool()) == (MIB, shared)
+
+
+def test_reuse_in_a_mempool_follows_a_recorded_stream(torch, block):
+    side, private = torch.cuda.Stream(), torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(private):
+        tensor = block(MIB)
+        address = tensor.data_ptr()
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(400_000_000)
+        tensor.record_stream(side)
+        del tensor
+        assert block(MIB).data_ptr() != address
