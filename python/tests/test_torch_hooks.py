@@ -34,14 +34,15 @@ def hooks(simulator, library):
 
 
 @pytest.fixture(scope="module")
-def caller(tmp_path_factory):
-    path = tmp_path_factory.mktemp("caller") / "libc10.so"
-    source = Path(__file__).parent / "programs" / "torch_caller.cpp"
-    flags = "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wl,-soname,libc10.so"
-    subprocess.run(["c++", *flags, source, "-o", path], check=True)
-    loaded = c.CDLL(str(path))
-    loaded.try_allocate.restype = loaded.try_record_stream.restype = c.c_char_p
-    return loaded
+def build_caller(tmp_path_factory):
+    def build(*options):
+        path = tmp_path_factory.mktemp("caller") / "libc10.so"
+        source = Path(__file__).parent / "programs" / "torch_caller.cpp"
+        flags = "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wl,-soname,libc10.so"
+        subprocess.run(["c++", *flags, *options, source, "-o", path], check=True)
+        return path
+
+    return build
 
 
 def test_a_second_device_gets_its_own_pool_and_stream(hooks, simulator):
@@ -102,16 +103,58 @@ def test_empty_cache_and_the_fraction_reach_a_pool_under_an_adaptor(hooks, pool)
     assert pool.max_size == weir.device_memory(0)[1] // 4
 
 
-def test_running_out_throws_torchs_exception(hooks, caller):
-    weir.set_current_resource(weir.DevicePool(0, max_size=2 * MIB))
-    outcome = caller.try_allocate(hooks.allocate, c.c_size_t(3 * MIB))
-    assert outcome.startswith(b"OutOfMemoryError: CUDA out of memory. Weir: ")
-    assert b"limit" in outcome
+@pytest.mark.parametrize("string_abi", [0, 1])
+def test_running_out_throws_torchs_exception(simulator, build_caller, run_python, string_abi):
+    code = """
+        import ctypes as c, sys, weir
+        hooks, caller = map(c.CDLL, sys.argv[1:])
+        weir.set_current_resource(weir.DevicePool(0, max_size=2 << 20))
+        caller.try_allocate.restype = c.c_char_p
+        print(caller.try_allocate(hooks.weir_torch_allocate, c.c_size_t(3 << 20)).decode())
+    """
+    outcome = run_python(code, HOOKS, build_caller(f"-D_GLIBCXX_USE_CXX11_ABI={string_abi}")).stdout
+    assert outcome.startswith("OutOfMemoryError: CUDA out of memory. Weir: ")
+    assert "limit" in outcome
 
 
-def test_a_resource_that_cannot_record_a_stream_says_so(hooks, simulator, caller):
+def test_a_resource_that_cannot_record_a_stream_says_so(hooks, simulator, build_caller):
+    caller = c.CDLL(str(build_caller()))
+    caller.try_record_stream.restype = c.c_char_p
     weir.set_current_resource(weir.DriverPool(0))
     ptr, stream = hooks.allocate(MIB, 0, None), simulator.stream()
     arguments = c.c_void_p(ptr), c.c_void_p(stream.handle)
     assert caller.try_record_stream(hooks.record_stream, *arguments).startswith(b"RuntimeError")
     hooks.free(ptr, MIB, 0, None)
+
+
+@pytest.mark.parametrize("given", [0, 1023, 40000])
+def test_a_free_with_another_size_frees_the_block(hooks, given):
+    hooks.free(hooks.allocate(5000, 0, None), given, 0, None)
+    assert weir.current_pool(0).statistics().live_bytes == 0
+
+
+def test_a_block_may_outlive_the_stream_that_captured_it(hooks, simulator):
+    branch = simulator.stream()
+    handle = branch.handle
+    with branch.capture() as graph:
+        ptr = hooks.allocate(MIB, 0, handle)
+        branch.memset(ptr, 1, MIB)
+    del branch
+    hooks.free(ptr, MIB, 0, handle)
+    assert weir.current_pool(0).statistics().graph_bytes == MIB
+    graph.destroy()
+
+
+@pytest.mark.parametrize(("peers", "backing"), [("1", "mapped"), ("0", "slabs")])
+def test_the_default_pool_is_one_that_pytorch_can_copy_from(simulator, run_python, peers, backing):
+    code = """
+        import ctypes as c, sys, weir
+        allocate = c.CDLL(sys.argv[1]).weir_torch_allocate
+        allocate.restype = c.c_void_p
+        there, here = (c.c_void_p(allocate(c.c_size_t(512), device, None)) for device in (1, 0))
+        driver, context = c.CDLL("libcuda.so.1"), c.c_void_p()
+        driver.cuDevicePrimaryCtxRetain(c.byref(context), 0)
+        driver.cuCtxSetCurrent(context)
+        print(driver.cuMemcpyDtoDAsync_v2(there, here, c.c_size_t(512), None), weir.current_pool(1).backing)
+    """
+    assert run_python(code, HOOKS, WEIR_SIM_PEER_ACCESS=peers).stdout == f"0 {backing}\n"

@@ -35,8 +35,8 @@ struct Listing {
 /// Its lock is the innermost but for the listener's, and is not held around a call to Weir.
 class Ledger {
  public:
-  explicit Ledger(int device, Listener* listener = nullptr)
-      : servers(device), device_(device), listener_(listener) {}
+  Ledger(int device, Listener* listener, Servers::Prepare prepare = weir_current_resource_prepare)
+      : servers(device, prepare), device_(device), listener_(listener) {}
 
   Servers servers;
 

@@ -11,6 +11,37 @@ namespace {
 
 PerDevice<Ledger>& ledgers = *new PerDevice<Ledger>;
 
+bool all_devices_are_peers_of(int device) {
+  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  const auto can_access = reinterpret_cast<int (*)(int*, int, int)>(dlsym(driver, "cuDeviceCanAccessPeer"));
+  int can = 1;
+  // The driver refuses the ordinal after the last.
+  for (int other = 0; can; ++other) {
+    if (other != device && can_access(&can, other, device) != 0) return true;
+  }
+  return false;
+}
+
+/// PyTorch copies a plug-in's tensors with cudaMemcpyAsync, which does not reach mapped pages from a
+/// device that is no peer. On such a machine, the default pool is therefore on slabs.
+weir_status prepare(int device, weir_any_resource** out) {
+  size_t free = 0, total = 0;
+  // This starts the driver.
+  check(weir_device_get_memory(device, &free, &total));
+  if (!all_devices_are_peers_of(device)) {
+    static std::recursive_mutex choosing;
+    const std::lock_guard lock(choosing);
+    const Server chosen(weir_current_resource_get, device);
+    if (!chosen.is(Server(weir_current_resource_prepare, device))) {
+      const Server plain(weir_device_resource_create, device);
+      check(weir_current_resource_set(device, Server(weir_slab_pool_create, plain.ref(), nullptr).ref()));
+    }
+  }
+  return weir_current_resource_prepare(device, out);
+}
+
+Ledger& ledger_of(int device) { return ledgers.at(device, nullptr, prepare); }
+
 /// The hook is given a bare handle. PyTorch's id for it is known if it is the current stream.
 Stream identify(weir_stream handle, int device) {
   struct CudaStream {
@@ -32,7 +63,7 @@ Stream identify(weir_stream handle, int device) {
 
 HOOK void* weir_torch_allocate(size_t bytes, int device, weir_stream stream) {
   if (bytes == 0) return nullptr;
-  Ledger& ledger = ledgers.at(device);
+  Ledger& ledger = ledger_of(device);
   try {
     return ledger.allocate(bytes, kAlignment, identify(stream, device));
   } catch (const Failure& failure) {
@@ -48,7 +79,7 @@ HOOK void* weir_torch_allocate(size_t bytes, int device, weir_stream stream) {
 
 // Some releases pass another size than the allocation's, and a stream that has been destroyed.
 HOOK void weir_torch_free(void* ptr, size_t, int device, weir_stream) noexcept {
-  if (ptr) ledgers.at(device).free(ptr);
+  if (ptr) ledger_of(device).free(ptr);
 }
 
 HOOK void weir_torch_record_stream(void* ptr, weir_stream stream) {
@@ -60,26 +91,26 @@ HOOK void weir_torch_empty_cache() {
 }
 
 HOOK void weir_torch_set_memory_fraction(double fraction, int device) {
-  ledgers.at(device).servers.set_fraction(fraction);
+  ledger_of(device).servers.set_fraction(fraction);
 }
 
 // The rest is called from Python, with a device that it has checked.
 
 HOOK void weir_torch_get_counts(int device, Counts* out) noexcept {
-  *out = ledgers.at(device).counts();
+  *out = ledger_of(device).counts();
 }
 
 HOOK void weir_torch_reset_peaks(int device) noexcept {
-  ledgers.at(device).update_counts([](Counts& counts) { counts.reset_peaks(); });
+  ledger_of(device).update_counts([](Counts& counts) { counts.reset_peaks(); });
 }
 
 HOOK void weir_torch_reset_totals(int device) noexcept {
-  ledgers.at(device).update_counts([](Counts& counts) { counts.reset_totals(); });
+  ledger_of(device).update_counts([](Counts& counts) { counts.reset_totals(); });
 }
 
 HOOK weir_status weir_torch_get_memory_fraction(int device, double* out) noexcept {
   try {
-    *out = ledgers.at(device).servers.fraction();
+    *out = ledger_of(device).servers.fraction();
     return WEIR_OK;
   } catch (const Failure& failure) {
     return failure.status;

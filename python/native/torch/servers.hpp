@@ -84,7 +84,10 @@ class Servers {
   /// For pinned memory, which has no current resource.
   static constexpr int kHost = -1;
 
-  explicit Servers(int device) : device_(device) {}
+  using Prepare = weir_status (*)(int device, weir_any_resource**);
+
+  explicit Servers(int device, Prepare prepare = weir_current_resource_prepare)
+      : device_(device), prepare_(prepare) {}
 
   /// The one for a new block. A device with no resource set gets a pool, as the host does.
   Held current() {
@@ -98,7 +101,7 @@ class Servers {
     }
     const std::uint64_t notices = notices_;
     const Held server = device_ == kHost ? enlist(Server(weir_pinned_pool_create, nullptr))
-                                         : enlist(Server(weir_current_resource_prepare, device_));
+                                         : enlist(Server(prepare_, device_));
     lock.lock();
     if (!current_ && notices == notices_) current_ = server;
     return device_ == kHost && current_ ? current_ : server;
@@ -207,6 +210,7 @@ class Servers {
   }
 
   const int device_;
+  const Prepare prepare_;
   std::once_flag following_;
   std::atomic<std::uint64_t> notices_{0}, comings_and_goings_{0};
   std::atomic<double> fraction_{1};

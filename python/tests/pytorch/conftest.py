@@ -14,6 +14,9 @@ def needs_pytorch(cuda):
         pytest.skip("needs PyTorch")
     if cuda.simulated and "runtime.so" not in os.environ.get("LD_PRELOAD", ""):
         pytest.skip("needs a GPU or scripts/simulate-torch")
+    faults = cuda.counter("faults") if cuda.simulated else 0
+    yield
+    assert not cuda.simulated or cuda.counter("faults") == faults
 
 
 @pytest.fixture

@@ -84,16 +84,16 @@ def test_reuse_follows_a_recorded_stream(torch, filled, block, pool):
 
 
 def test_a_tensor_may_outlive_an_external_stream(torch, filled, block, pool, cuda):
-    pool.max_size = 8 * MIB
-    result, stream = block(8 * MIB, pin_memory=True), cuda.stream()
+    pool.max_size = 16 * MIB
+    result, stream = block(8 * MIB), cuda.stream()
     with torch.cuda.stream(external := torch.cuda.ExternalStream(stream.handle)):
         tensor = filled(8 * MIB, 1)
     read_late(torch, tensor, external, result)
-    stream.destroy()
+    del stream
     del tensor
     filled(8 * MIB, 2)
     torch.cuda.synchronize()
-    assert (result == 1).all()
+    assert (result.cpu() == 1).all()
 
 
 def test_raw_blocks_are_counted_and_a_bad_free_is_an_error(torch, pool):
@@ -214,3 +214,4 @@ def test_threads_that_call_python_from_a_resource_all_finish(torch, block, pool)
         thread.join(60)
     assert len(finished) == 4
     pools.clear()
+    cached.clear()

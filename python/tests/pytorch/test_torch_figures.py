@@ -149,7 +149,7 @@ def test_a_snapshot_has_stacks_and_opens_in_the_viewer(torch, block, tmp_path):
     (entry,) = (entry for entry in snapshot["device_traces"][0] if entry["action"] == "alloc")
     for described in live, entry:
         assert "make_weights" in [frame["name"] for frame in described["frames"]]
-    assert "10.0MiB" in viewer.segsum(snapshot)
+    assert "total_allocated: 10.0MiB" in viewer.segsum(snapshot)
     assert viewer.trace_plot(snapshot).startswith("\n<!DOCTYPE html>")
 
 

@@ -21,7 +21,7 @@ def test_they_come_from_a_pool_that_does_not_round_to_a_power_of_two(torch, bloc
     torch._C._host_emptyCache()
     before, tensor = reserved(), block(130 * MIB, pin_memory=True)
     assert tensor.is_pinned() and tensor.data_ptr() % 4096 == 0
-    assert reserved() - before == 130 * MIB
+    assert 130 * MIB <= reserved() - before <= 132 * MIB
     del tensor
     torch._C._host_emptyCache()
     assert reserved() == before

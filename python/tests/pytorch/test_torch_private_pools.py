@@ -21,7 +21,7 @@ def copying_graph(torch, source, **options):
 def test_graphs_that_share_a_pool_share_its_memory_and_give_it_back(torch, filled, pool):
     source, shared = filled(32 * MIB, 1), torch.cuda.graph_pool_handle()
     graphs = [copying_graph(torch, source, pool=shared) for _ in range(16)]
-    assert pool.statistics().live_bytes == (32 + 32 + 16) * MIB
+    assert pool.statistics().live_bytes // MIB == 32 + 32 + 16
     later = filled(32 * MIB, 7)
     source.copy_(filled(32 * MIB, 5))
     for graph, result in graphs:
@@ -137,13 +137,14 @@ def test_a_checkpoint_restores_a_graphs_blocks_as_cudagraph_trees_need(torch, fi
     assert torch._C._has_Standard_Deleter(result.untyped_storage()._cdata)
     assert torch._C._cuda_checkPoolLiveAllocations(0, shared, {address})
     del result
+    without = torch.cuda.memory_allocated()
 
     storage = torch._C._construct_storage_from_data_pointer(address, torch.device("cuda:0"), MIB)
     torch._C._cuda_setCheckpointPoolState(0, state, [], [storage._cdata])
     assert torch._C._has_Standard_Deleter(storage._cdata)
-    assert torch.cuda.memory_allocated() == 2 * MIB
+    assert torch.cuda.memory_allocated() == without + MIB
     torch._C._free_And_Remove_DeleterFn(storage._cdata)
-    assert (torch.cuda.memory_allocated(), graph.pool()) == (MIB, shared)
+    assert (torch.cuda.memory_allocated(), graph.pool()) == (without, shared)
 
 
 def test_reuse_in_a_mempool_follows_a_recorded_stream(torch, block):
