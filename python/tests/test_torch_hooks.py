@@ -47,6 +47,7 @@ def build_caller(tmp_path_factory):
 
 def test_a_second_device_gets_its_own_pool_and_stream(hooks, simulator):
     stream = simulator.stream(device=1)
+    weir.current_pool(1).max_size = MIB
     with simulator.on_device(0):
         ptr = hooks.allocate(MIB, 1, stream.handle)
         assert [weir.current_pool(n).statistics().live_bytes for n in (0, 1)] == [0, MIB]
