@@ -44,7 +44,9 @@ def compiler(tmp_path, monkeypatch):
     return path
 
 
-def test_eight_at_once_compile_once_say_so_once_and_all_get_a_whole_file(target, compiler, tmp_path, capfd):
+def test_eight_at_once_compile_once_say_so_once_and_all_get_a_whole_file(
+    target, compiler, tmp_path, capfd
+):
     with ThreadPoolExecutor(8) as ranks:
         texts = ranks.map(lambda _: build(target, tmp_path / "cache").read_text(), range(8))
     assert list(texts) == ["whole\n"] * 8

@@ -156,6 +156,7 @@ def test_the_default_pool_is_one_that_pytorch_can_copy_from(simulator, run_pytho
         driver, context = c.CDLL("libcuda.so.1"), c.c_void_p()
         driver.cuDevicePrimaryCtxRetain(c.byref(context), 0)
         driver.cuCtxSetCurrent(context)
-        print(driver.cuMemcpyDtoDAsync_v2(there, here, c.c_size_t(512), None), weir.current_pool(1).backing)
+        status = driver.cuMemcpyDtoDAsync_v2(there, here, c.c_size_t(512), None)
+        print(status, weir.current_pool(1).backing)
     """
     assert run_python(code, HOOKS, WEIR_SIM_PEER_ACCESS=peers).stdout == f"0 {backing}\n"

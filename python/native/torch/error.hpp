@@ -1,6 +1,6 @@
 // One build of the plug-in serves every PyTorch version, so its exception is made without PyTorch's
-// headers: libc10 constructs a c10::Error, which is thrown as c10::OutOfMemoryError, a subclass that
-// adds nothing. The constructor takes a std::string, so this is compiled for each string ABI.
+// headers: libc10 constructs a c10::Error, which is thrown as c10::OutOfMemoryError, a subclass
+// that adds nothing. The constructor takes a std::string, so this is compiled for each string ABI.
 #pragma once
 
 #include <cxxabi.h>

@@ -163,7 +163,9 @@ class Ledger {
     bool is_in_pool = false;
 
     Range range() const { return Range::of(block.ptr(), block.bytes()); }
-    Listing listing() const { return {range(), block.stream(), block.server(), context, is_in_pool}; }
+    Listing listing() const {
+      return {range(), block.stream(), block.server(), context, is_in_pool};
+    }
   };
 
   /// Afterwards `held_` has every block that this thread had been given before.
@@ -215,8 +217,10 @@ class Ledger {
     for (const auto& segment : lent_) lent.push_back(segment.second.range());
     const Ranges before = std::exchange(shown_, held_.without(Ranges(std::move(lent))));
     if (!listener_) return;
-    for (Range gone : before.without(shown_)) listener_->hear(device_, Event::unmapped, gone, {}, cause);
-    for (Range come : shown_.without(before)) listener_->hear(device_, Event::mapped, come, {}, cause);
+    for (Range gone : before.without(shown_))
+      listener_->hear(device_, Event::unmapped, gone, {}, cause);
+    for (Range come : shown_.without(before))
+      listener_->hear(device_, Event::mapped, come, {}, cause);
   }
 
   void tell(Event event, const Entry& entry, const Context& context) const {

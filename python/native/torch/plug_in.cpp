@@ -13,7 +13,8 @@ PerDevice<Ledger>& ledgers = *new PerDevice<Ledger>;
 
 bool all_devices_are_peers_of(int device) {
   void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  const auto can_access = reinterpret_cast<int (*)(int*, int, int)>(dlsym(driver, "cuDeviceCanAccessPeer"));
+  const auto can_access =
+      reinterpret_cast<int (*)(int*, int, int)>(dlsym(driver, "cuDeviceCanAccessPeer"));
   int can = 1;
   // The driver refuses the ordinal after the last.
   for (int other = 0; can; ++other) {
@@ -22,8 +23,8 @@ bool all_devices_are_peers_of(int device) {
   return false;
 }
 
-/// PyTorch copies a plug-in's tensors with cudaMemcpyAsync, which does not reach mapped pages from a
-/// device that is no peer. On such a machine, the default pool is therefore on slabs.
+/// PyTorch copies a plug-in's tensors with cudaMemcpyAsync, which does not reach mapped pages from
+/// a device that is no peer. On such a machine, the default pool is therefore on slabs.
 weir_status prepare(int device, weir_any_resource** out) {
   size_t free = 0, total = 0;
   // This starts the driver.
@@ -34,7 +35,8 @@ weir_status prepare(int device, weir_any_resource** out) {
     const Server chosen(weir_current_resource_get, device);
     if (!chosen.is(Server(weir_current_resource_prepare, device))) {
       const Server plain(weir_device_resource_create, device);
-      check(weir_current_resource_set(device, Server(weir_slab_pool_create, plain.ref(), nullptr).ref()));
+      check(weir_current_resource_set(device,
+                                      Server(weir_slab_pool_create, plain.ref(), nullptr).ref()));
     }
   }
   return weir_current_resource_prepare(device, out);
@@ -52,8 +54,8 @@ Stream identify(weir_stream handle, int device) {
   const auto find = [](const char* name) { return library ? dlsym(library, name) : nullptr; };
   static const auto current =
       reinterpret_cast<CudaStream (*)(std::int8_t)>(find("_ZN3c104cuda20getCurrentCUDAStreamEa"));
-  static const auto handle_of =
-      reinterpret_cast<weir_stream (*)(const CudaStream*)>(find("_ZNK3c104cuda10CUDAStream6streamEv"));
+  static const auto handle_of = reinterpret_cast<weir_stream (*)(const CudaStream*)>(
+      find("_ZNK3c104cuda10CUDAStream6streamEv"));
   if (!handle || !current || !handle_of) return Stream::with_id(handle, 0);
   const CudaStream stream = current(device);
   return Stream::with_id(handle, handle_of(&stream) == handle ? stream.id : 0);

@@ -1,5 +1,6 @@
-// The resources that serve one device's tensors. Each is kept while it is current or has blocks out.
-// No lock is held around a call to Weir or a resource's release, since either may call into Python.
+// The resources that serve one device's tensors. Each is kept while it is current or has blocks
+// out. No lock is held around a call to Weir or a resource's release, since either may call into
+// Python.
 #pragma once
 
 #include <weir/weir.h>
@@ -19,8 +20,7 @@ namespace weir::torch {
 
 struct Failure : std::runtime_error {
   explicit Failure(weir_status status)
-      : runtime_error(std::string("Weir: ") + weir_last_error_message()),
-        status(status) {}
+      : runtime_error(std::string("Weir: ") + weir_last_error_message()), status(status) {}
 
   bool is_out_of_memory() const { return status == WEIR_ERROR_OUT_OF_MEMORY; }
 
@@ -134,7 +134,8 @@ class Servers {
 
   /// It starts no device that has not been used.
   void trim() {
-    if (device_ != kHost && comings_and_goings_ > 0) Server(weir_current_resource_get, device_).trim();
+    if (device_ != kHost && comings_and_goings_ > 0)
+      Server(weir_current_resource_get, device_).trim();
     for (const Held& server : all()) server->trim();
   }
 
@@ -174,7 +175,8 @@ class Servers {
     if (status != WEIR_ERROR_UNSUPPORTED && status != WEIR_ERROR_INVALID_ARGUMENT) check(status);
   }
 
-  /// Weir asks a followed library for its resource after every change of its own. This one has none.
+  /// Weir asks a followed library for its resource after every change of its own. This one has
+  /// none.
   static weir_status notice_replacement(void* servers, int device, weir_resource_ref*) noexcept {
     auto& self = *static_cast<Servers*>(servers);
     std::optional<Server> now;

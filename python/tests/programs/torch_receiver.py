@@ -21,7 +21,9 @@ if __name__ == "__main__":
     weir.torch.install()
     processes = torch.multiprocessing.get_context("spawn")
     inbox, outbox = processes.SimpleQueue(), processes.Queue()
-    child = processes.Process(target=receive, args=(inbox, outbox, sys.argv[1] == "late"), daemon=True)
+    child = processes.Process(
+        target=receive, args=(inbox, outbox, sys.argv[1] == "late"), daemon=True
+    )
     child.start()
     private = torch.cuda.MemPool()
     for scope in contextlib.nullcontext(), torch.cuda.use_mem_pool(private):

@@ -207,7 +207,9 @@ def test_threads_that_call_python_from_a_resource_all_finish(torch, block, pool)
 
     pool.max_size, pools = 320 * MIB, []
     weir.set_current_resource(weir.FailureCallbackAdaptor(pool, evict, max_retries=1000))
-    threads = [threading.Thread(target=f, daemon=True) for f in (*[work] * 3, work_in_private_pools)]
+    threads = [
+        threading.Thread(target=f, daemon=True) for f in (*[work] * 3, work_in_private_pools)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -42,7 +42,9 @@ def mapped_by(trace):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_statistics_snapshots_and_history_agree_with_each_other_and_the_pool(torch, block, pool, seed):
+def test_statistics_snapshots_and_history_agree_with_each_other_and_the_pool(
+    torch, block, pool, seed
+):
     rng, tensors, peaks = random.Random(seed), [], Counter()
     streams, private = [torch.cuda.current_stream(), torch.cuda.Stream()], torch.cuda.MemPool()
     pool.max_size = 160 * MIB
@@ -70,7 +72,9 @@ def test_statistics_snapshots_and_history_agree_with_each_other_and_the_pool(tor
         stats, sums = torch.cuda.memory_stats(), sums_of(torch.cuda.memory_snapshot())
         peaks |= sums
         for kind in "allocation", "allocated_bytes", "requested_bytes", "reserved_bytes":
-            tally = {field: stats[f"{kind}.all.{field}"] for field in ("allocated", "freed", "peak")}
+            tally = {
+                field: stats[f"{kind}.all.{field}"] for field in ("allocated", "freed", "peak")
+            }
             assert stats[f"{kind}.all.current"] == sums[kind] == tally["allocated"] - tally["freed"]
             assert sums[kind] == sum(stats[f"{kind}.{n}_pool.current"] for n in ("small", "large"))
             assert tally["peak"] == peaks[kind]

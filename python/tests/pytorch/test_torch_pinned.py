@@ -54,7 +54,7 @@ def test_one_that_a_graph_reads_stays_until_the_graph_goes(torch, block, pinned)
 
 def test_running_out_is_an_error_that_leaves_the_pool_usable(torch, block, pinned):
     pinned.max_size = 4 * MIB
-    with pytest.raises(torch.OutOfMemoryError, match="pinned.*limit"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"pinned.*limit"):
         block(5 * MIB, pin_memory=True)
     assert block(MIB, pin_memory=True).is_pinned()
 

@@ -41,14 +41,16 @@ def test_the_limit_binds_a_capture_which_survives_the_failure(torch, block, fill
     pool.max_size = 64 * MIB
     source, graph = filled(MIB, 3), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        with pytest.raises(torch.OutOfMemoryError, match="Weir: .*limit"):
+        with pytest.raises(torch.OutOfMemoryError, match=r"Weir: .*limit"):
             block(64 * MIB)
         result = source.clone()
     graph.replay()
     assert (result.cpu() == 3).all()
 
 
-def test_another_threads_failure_spares_a_capture_that_only_reuses_segments(torch, block, filled, pool):
+def test_another_threads_failure_spares_a_capture_that_only_reuses_segments(
+    torch, block, filled, pool
+):
     pool.max_size = 64 * MIB
     source, shared, failures = filled(MIB, 3), torch.cuda.graph_pool_handle(), []
     first = copying_graph(torch, source, pool=shared)
@@ -58,8 +60,9 @@ def test_another_threads_failure_spares_a_capture_that_only_reuses_segments(torc
         with torch.cuda.stream(side):
             for _ in range(600):
                 block(1000)
-        with torch.cuda.stream(torch.cuda.Stream()):
-            failures.append(pytest.raises(torch.OutOfMemoryError, block, 63 * MIB))
+        with torch.cuda.stream(torch.cuda.Stream()), pytest.raises(torch.OutOfMemoryError) as error:
+            block(63 * MIB)
+        failures.append(error.type)
         torch.cuda.empty_cache()
 
     graph = torch.cuda.CUDAGraph()

@@ -20,7 +20,9 @@ def run_in_each_mode(request, run_python, tmp_path):
         weir.torch.install()
         assert torch.cuda.get_allocator_backend() == "{request.param}"
         """
-        return run_python(start + code, **(bare if request.param == "pluggable" else {}), **environment)
+        return run_python(
+            start + code, **(bare if request.param == "pluggable" else {}), **environment
+        )
 
     return run
 
@@ -120,7 +122,9 @@ def test_a_fraction_in_pytorchs_settings_limits_the_pool(run_python, since):
         torch.empty(1, device="cuda")
         print(round(weir.current_pool().max_size / torch.cuda.mem_get_info()[1], 3))
     """
-    assert run_python(code, PYTORCH_ALLOC_CONF="per_process_memory_fraction:0.25").stdout == "0.25\n"
+    assert (
+        run_python(code, PYTORCH_ALLOC_CONF="per_process_memory_fraction:0.25").stdout == "0.25\n"
+    )
 
 
 @pytest.mark.parametrize("arrival", ["early", "late"])

@@ -17,7 +17,9 @@ ENTRY bool weir_torch_serve_devices() noexcept {
   return true;
 }
 
-ENTRY void weir_torch_receive_tensors() noexcept { caching::allocator.store(new Receiver(*caching::get())); }
+ENTRY void weir_torch_receive_tensors() noexcept {
+  caching::allocator.store(new Receiver(*caching::get()));
+}
 
 /// This one may be called again. The null ref stands for a pinned pool that is made at first use.
 ENTRY weir_status weir_torch_serve_pinned(weir_resource_ref resource) noexcept {

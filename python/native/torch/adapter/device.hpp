@@ -11,7 +11,11 @@ namespace weir::torch {
 class Device {
  public:
   Device(int index, caching::CUDAAllocator& pytorch, History& history)
-      : index(index), ledger(index, &history), pools(index, pytorch, ledger), pytorch_(pytorch), history_(history) {}
+      : index(index),
+        ledger(index, &history),
+        pools(index, pytorch, ledger),
+        pytorch_(pytorch),
+        history_(history) {}
 
   const DeviceIndex index;
   Ledger ledger;
@@ -26,7 +30,8 @@ class Device {
         return allocate_from_weir(bytes, stream);
       } catch (const Failure& failure) {
         TORCH_CHECK(failure.is_out_of_memory(), failure.what());
-        if (void* ptr = pools.has_routes() ? nullptr : pools.borrow(bytes, stream.handle)) return ptr;
+        if (void* ptr = pools.has_routes() ? nullptr : pools.borrow(bytes, stream.handle))
+          return ptr;
         if (is_retry || !make_room()) fail(bytes, stream, failure);
         ledger.update_counts([](Counts& counts) { ++counts.retries; });
       }
@@ -121,8 +126,8 @@ class Device {
     weir_device_get_memory(index, &free, &total);
     const auto tallies = ledger.update_counts([](Counts& counts) { ++counts.failures; }).tallies;
     // This entry has the card's free bytes where others have an address.
-    history_.add(history_.entry(TraceEntry::OOM, index, {free, free + rounded(bytes)}, stream.handle,
-                                history_.gather(RecordContext::ALLOC)));
+    history_.add(history_.entry(TraceEntry::OOM, index, {free, free + rounded(bytes)},
+                                stream.handle, history_.gather(RecordContext::ALLOC)));
     c10::reportOutOfMemoryToProfiler(rounded(bytes), tallies[Counts::bytes][Counts::all].current,
                                      tallies[Counts::reserved_bytes][Counts::all].current,
                                      {c10::kCUDA, index});
@@ -134,9 +139,10 @@ class Device {
       observer(index, rounded(bytes), pool ? std::min(pool->max_size, total) : total, free);
     }
     // Programs that look for a smaller batch size match on these first words.
-    C10_THROW_ERROR(OutOfMemoryError,
-                    c10::str("CUDA out of memory. ", failure.what(), ". Tried to allocate ",
-                             c10::CachingAllocator::format_size(bytes), " on GPU ", int{index}, "."));
+    C10_THROW_ERROR(
+        OutOfMemoryError,
+        c10::str("CUDA out of memory. ", failure.what(), ". Tried to allocate ",
+                 c10::CachingAllocator::format_size(bytes), " on GPU ", int{index}, "."));
   }
 
   caching::CUDAAllocator& pytorch_;

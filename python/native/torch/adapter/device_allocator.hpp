@@ -23,7 +23,8 @@ class DeviceAllocator final : public Receiver {
     const bool is_first = !next.initialized();
     next.init(devices);
     count_ = devices;
-    if (is_first) next.attachAllocatorTraceTracker([this](const TraceEntry& entry) { hear(entry); });
+    if (is_first)
+      next.attachAllocatorTraceTracker([this](const TraceEntry& entry) { hear(entry); });
   }
 
   /// Without caching, PyTorch calls cudaMalloc for each tensor, as a debugger needs.
@@ -57,7 +58,9 @@ class DeviceAllocator final : public Receiver {
   }
 
   /// Cudagraph trees swap a block's deleter, so every block has this one.
-  c10::DeleterFnPtr raw_deleter() const override { return is_caching() ? deleter : next.raw_deleter(); }
+  c10::DeleterFnPtr raw_deleter() const override {
+    return is_caching() ? deleter : next.raw_deleter();
+  }
 
   void recordStream(const c10::DataPtr& data, CUDAStream stream) override {
     void* const ptr = data.get();
@@ -77,9 +80,10 @@ class DeviceAllocator final : public Receiver {
 #if PYTORCH_MINOR >= 16
   std::optional<c10::AllocationStreamInfo> allocation_stream_info(const void* ptr) const override {
     std::optional<Listing> block;
-    const Device* owner = devices_.find([&](Device& it) { return bool(block = it.ledger.find(ptr)); });
+    const Device* owner =
+        devices_.find([&](Device& it) { return bool(block = it.ledger.find(ptr)); });
     if (!owner) return next.allocation_stream_info(ptr);
-    return {{c10::cuda::getStreamFromExternal(block->stream.handle, owner->index), 0, false}};
+    return {{ c10::cuda::getStreamFromExternal(block->stream.handle, owner->index), 0, false }};
   }
 #endif
 
@@ -97,7 +101,9 @@ class DeviceAllocator final : public Receiver {
 
   void cacheInfo(DeviceIndex index, size_t* largest) override { *largest = device(index).room(); }
 
-  double getMemoryFraction(DeviceIndex index) override { return device(index).servers().fraction(); }
+  double getMemoryFraction(DeviceIndex index) override {
+    return device(index).servers().fraction();
+  }
 
   void setMemoryFraction(double fraction, DeviceIndex index) override {
     Servers& servers = device(index).servers();
@@ -111,7 +117,9 @@ class DeviceAllocator final : public Receiver {
     device(index).pools.begin_route(pool, std::move(filter));
   }
 
-  void endAllocateToPool(DeviceIndex index, MempoolId_t pool) override { device(index).pools.end_route(pool); }
+  void endAllocateToPool(DeviceIndex index, MempoolId_t pool) override {
+    device(index).pools.end_route(pool);
+  }
 
   void createOrIncrefPool(DeviceIndex index, MempoolId_t pool, PoolAllocator users) override {
     device(index).pools.create_or_retain(pool, users);
@@ -178,15 +186,18 @@ class DeviceAllocator final : public Receiver {
     return complete(next.snapshot(pool, false), pool, with_traces);
   }
 
-  void recordHistory(bool on, caching::CreateContextFn gather, size_t most, RecordContext when, bool clear,
-                     const std::vector<std::string>& skipped) override {
+  void recordHistory(bool on, caching::CreateContextFn gather, size_t most, RecordContext when,
+                     bool clear, const std::vector<std::string>& skipped) override {
     next.recordHistory(on, gather, most, when, clear, skipped);
     history_.configure(on, gather, most, when, clear, skipped);
   }
 #else
-  caching::SnapshotInfo snapshot(MempoolId_t pool) override { return complete(next.snapshot(pool), pool, true); }
+  caching::SnapshotInfo snapshot(MempoolId_t pool) override {
+    return complete(next.snapshot(pool), pool, true);
+  }
 
-  void recordHistory(bool on, caching::CreateContextFn gather, size_t most, RecordContext when, bool clear) override {
+  void recordHistory(bool on, caching::CreateContextFn gather, size_t most, RecordContext when,
+                     bool clear) override {
     next.recordHistory(on, gather, most, when, clear);
     history_.configure(on, gather, most, when, clear);
   }
@@ -220,7 +231,8 @@ class DeviceAllocator final : public Receiver {
 #if PYTORCH_MINOR >= 14
   void annotateMemory(const void* ptr, const std::string& text) override {
     std::optional<Listing> block;
-    const Device* owner = devices_.find([&](Device& it) { return bool(block = it.ledger.find(ptr)); });
+    const Device* owner =
+        devices_.find([&](Device& it) { return bool(block = it.ledger.find(ptr)); });
     if (!owner) return next.annotateMemory(ptr, text);
     TraceEntry entry = history_.entry(TraceEntry::ANNOTATE, owner->index, block->range,
                                       block->stream.handle, history_.gather(RecordContext::ALLOC));
@@ -248,7 +260,8 @@ class DeviceAllocator final : public Receiver {
   bool is_caching() const { return is_enabled_.load(std::memory_order_relaxed) && !never_caches_; }
 
   Device& device(int index) {
-    TORCH_CHECK(0 <= index && index < count_, "Invalid device argument ", index, ": did you call init?");
+    TORCH_CHECK(0 <= index && index < count_, "Invalid device argument ", index,
+                ": did you call init?");
     return devices_.at(index, next, history_);
   }
 
@@ -306,13 +319,15 @@ class DeviceAllocator final : public Receiver {
       Ledger& ledger = device(entry.device_).ledger;
       const auto bytes = static_cast<int64_t>(entry.size_);
       const int sign = gains ? 1 : -1;
-      if (!ledger.find_lent(reinterpret_cast<void*>(entry.addr_))) ledger.reserve_elsewhere(sign * bytes, sign);
+      if (!ledger.find_lent(reinterpret_cast<void*>(entry.addr_)))
+        ledger.reserve_elsewhere(sign * bytes, sign);
     }
     if (action != TraceEntry::SNAPSHOT) history_.add(entry);
   }
 
   /// Adds Weir's segments and the common history to a snapshot of the private pools.
-  caching::SnapshotInfo complete(caching::SnapshotInfo snapshot, MempoolId_t pool, bool with_traces) {
+  caching::SnapshotInfo complete(caching::SnapshotInfo snapshot, MempoolId_t pool,
+                                 bool with_traces) {
     auto& segments = snapshot.segments;
     devices_.for_each([&](Device& it) {
       if (pool != MempoolId_t{}) return;

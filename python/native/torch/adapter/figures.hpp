@@ -11,12 +11,15 @@ using caching::DeviceStats;
 
 /// In the order of Counts::Kind.
 constexpr StatArray DeviceStats::* kKinds[Counts::kinds] = {
-    &DeviceStats::allocation,      &DeviceStats::active,
-    &DeviceStats::allocated_bytes, &DeviceStats::active_bytes,
-    &DeviceStats::requested_bytes, &DeviceStats::reserved_bytes};
+    &DeviceStats::allocation,   &DeviceStats::active,          &DeviceStats::allocated_bytes,
+    &DeviceStats::active_bytes, &DeviceStats::requested_bytes, &DeviceStats::reserved_bytes};
 
-inline Tally tally_of(const Stat& stat) { return {stat.current, stat.peak, stat.allocated, stat.freed}; }
-inline Stat stat_of(const Tally& tally) { return {tally.current, tally.peak, tally.added, tally.removed}; }
+inline Tally tally_of(const Stat& stat) {
+  return {stat.current, stat.peak, stat.allocated, stat.freed};
+}
+inline Stat stat_of(const Tally& tally) {
+  return {tally.current, tally.peak, tally.added, tally.removed};
+}
 
 inline Counts counts_of(const DeviceStats& stats) {
   Counts counts;
@@ -98,7 +101,8 @@ inline std::vector<caching::SegmentInfo> segments_of(Ledger& ledger, DeviceIndex
   for (const Range& run : contents.first) add_segment(run);
   for (const Listing& block : blocks) {
     if (block.is_in_pool) continue;
-    auto& segment = add_segment({block.range.start, block.range.start + rounded(block.range.bytes())});
+    auto& segment =
+        add_segment({block.range.start, block.range.start + rounded(block.range.bytes())});
     segment.stream = block.stream.handle;
     segment.context_when_allocated = gathered(block.context);
   }

@@ -1,6 +1,6 @@
-// Allocators that pass every virtual method on to another. A method that PyTorch adds with a default
-// body would silently do nothing, so `scripts/torch-versions` checks that none is missing here.
-// PYTORCH_MINOR is the second number of PyTorch's version.
+// Allocators that pass every virtual method on to another. A method that PyTorch adds with a
+// default body would silently do nothing, so `scripts/torch-versions` checks that none is missing
+// here. PYTORCH_MINOR is the second number of PyTorch's version.
 #pragma once
 
 #include <ATen/core/CachingHostAllocator.h>
@@ -33,7 +33,8 @@ class Forwarder : public Base {
   PASS(c10::DeleterFnPtr, raw_deleter, () const, )
   PASS(void, copy_data, (void* to, const void* from, size_t bytes) const, to, from, bytes)
 #if PYTORCH_MINOR >= 16
-  PASS(std::optional<c10::AllocationStreamInfo>, allocation_stream_info, (const void* ptr) const, ptr)
+  PASS(std::optional<c10::AllocationStreamInfo>, allocation_stream_info, (const void* ptr) const,
+       ptr)
 #endif
 
  protected:
@@ -73,19 +74,27 @@ class DeviceForwarder : public Forwarder<caching::CUDAAllocator> {
   PASS(void, attachOutOfMemoryObserver, (caching::OutOfMemoryObserver observer), observer)
   PASS(void, attachAllocatorTraceTracker, (caching::AllocatorTraceTracker tracker), tracker)
 
-  PASS(void, beginAllocateToPool, (DeviceIndex device, MempoolId_t pool, Filter filter), device, pool, filter)
+  PASS(void, beginAllocateToPool, (DeviceIndex device, MempoolId_t pool, Filter filter), device,
+       pool, filter)
   PASS(void, endAllocateToPool, (DeviceIndex device, MempoolId_t pool), device, pool)
   PASS(void, releasePool, (DeviceIndex device, MempoolId_t pool), device, pool)
   PASS(int, getPoolUseCount, (DeviceIndex device, MempoolId_t pool), device, pool)
-  PASS(void, createOrIncrefPool, (DeviceIndex device, MempoolId_t pool, PoolAllocator source), device, pool, source)
-  PASS(bool, checkPoolLiveAllocations, (DeviceIndex device, MempoolId_t pool, const std::unordered_set<void*>& live), device, pool, live)
+  PASS(void, createOrIncrefPool, (DeviceIndex device, MempoolId_t pool, PoolAllocator source),
+       device, pool, source)
+  PASS(bool, checkPoolLiveAllocations,
+       (DeviceIndex device, MempoolId_t pool, const std::unordered_set<void*>& live), device, pool,
+       live)
   PASS(State, getCheckpointState, (DeviceIndex device, MempoolId_t pool), device, pool)
-  PASS(caching::CheckpointDelta, setCheckpointPoolState, (DeviceIndex device, State state), device, state)
+  PASS(caching::CheckpointDelta, setCheckpointPoolState, (DeviceIndex device, State state), device,
+       state)
 
   PASS(caching::ShareableHandle, shareIpcHandle, (void* ptr), ptr)
   PASS(std::shared_ptr<void>, getIpcDevPtr, (std::string handle), handle)
   PASS(void, enablePeerAccess, (DeviceIndex device, DeviceIndex reached), device, reached)
-  PASS(cudaError_t, memcpyAsync, (void* to, int to_device, const void* from, int from_device, size_t bytes, cudaStream_t stream, bool are_peers), to, to_device, from, from_device, bytes, stream, are_peers)
+  PASS(cudaError_t, memcpyAsync,
+       (void* to, int to_device, const void* from, int from_device, size_t bytes,
+        cudaStream_t stream, bool are_peers),
+       to, to_device, from, from_device, bytes, stream, are_peers)
 
 #if PYTORCH_MINOR >= 9
   void recordStream(const c10::DataPtr& data, c10::Stream stream) final {
@@ -96,7 +105,8 @@ class DeviceForwarder : public Forwarder<caching::CUDAAllocator> {
 #if PYTORCH_MINOR >= 10
   using FreeAndTotal = std::pair<size_t, size_t>;
   PASS(FreeAndTotal, getMemoryInfo, (DeviceIndex device), device)
-  PASS(std::vector<caching::StreamSegmentSize>, getExpandableSegmentSizes, (DeviceIndex device), device)
+  PASS(std::vector<caching::StreamSegmentSize>, getExpandableSegmentSizes, (DeviceIndex device),
+       device)
   PASS(void, setNoSplit, (DeviceIndex device, MempoolId_t pool), device, pool)
   PASS(void, setUserMetadata, (const std::string& text), text)
   PASS(std::string, getUserMetadata, (), )
@@ -105,11 +115,17 @@ class DeviceForwarder : public Forwarder<caching::CUDAAllocator> {
 #if PYTORCH_MINOR >= 11
   PASS(caching::SnapshotInfo, snapshot, (MempoolId_t pool, bool with_traces), pool, with_traces)
   PASS(void, setUseOnOOM, (DeviceIndex device, MempoolId_t pool, bool on), device, pool, on)
-  PASS(void, recordHistory, (bool on, caching::CreateContextFn gather, size_t most, caching::RecordContext when, bool clear, const std::vector<std::string>& skipped), on, gather, most, when, clear, skipped)
+  PASS(void, recordHistory,
+       (bool on, caching::CreateContextFn gather, size_t most, caching::RecordContext when,
+        bool clear, const std::vector<std::string>& skipped),
+       on, gather, most, when, clear, skipped)
 #else
   PASS(caching::SnapshotInfo, snapshot, (MempoolId_t pool), pool)
   PASS(void, setUseOnOOM, (DeviceIndex device, MempoolId_t pool), device, pool)
-  PASS(void, recordHistory, (bool on, caching::CreateContextFn gather, size_t most, caching::RecordContext when, bool clear), on, gather, most, when, clear)
+  PASS(void, recordHistory,
+       (bool on, caching::CreateContextFn gather, size_t most, caching::RecordContext when,
+        bool clear),
+       on, gather, most, when, clear)
 #endif
 
 #if PYTORCH_MINOR >= 12
@@ -131,7 +147,11 @@ class DeviceForwarder : public Forwarder<caching::CUDAAllocator> {
 #if PYTORCH_MINOR >= 16
   using Spans = std::vector<std::pair<size_t, size_t>>;
   PASS(bool, isCaptureContext, (DeviceIndex device), device)
-  PASS(void, restoreExpandableSegment, (DeviceIndex device, cudaStream_t stream, MempoolId_t pool, bool is_small, size_t address, size_t reserved, size_t page, caching::Expandable_Segments_Handle_Type type, const Spans& mapped), device, stream, pool, is_small, address, reserved, page, type, mapped)
+  PASS(void, restoreExpandableSegment,
+       (DeviceIndex device, cudaStream_t stream, MempoolId_t pool, bool is_small, size_t address,
+        size_t reserved, size_t page, caching::Expandable_Segments_Handle_Type type,
+        const Spans& mapped),
+       device, stream, pool, is_small, address, reserved, page, type, mapped)
 #endif
 };
 
@@ -153,7 +173,10 @@ class HostForwarder : public Forwarder<at::HostAllocator> {
 #endif
 
 #if PYTORCH_MINOR >= 14
-  PASS(void, record_history, (bool on, caching::CreateContextFn gather, size_t most, caching::RecordContext when, bool clear), on, gather, most, when, clear)
+  PASS(void, record_history,
+       (bool on, caching::CreateContextFn gather, size_t most, caching::RecordContext when,
+        bool clear),
+       on, gather, most, when, clear)
   PASS(bool, is_history_enabled, () const, )
   PASS(std::vector<c10::CachingDeviceAllocator::HostSegmentInfo>, get_segments, (), )
   PASS(std::vector<caching::TraceEntry>, get_traces, (), )

@@ -55,9 +55,12 @@ class History final : public Listener {
   /// The call stack, if those of this level are recorded. It can take the GIL, so hold no lock.
   Context gather(RecordContext level) const { return when_ < level ? nullptr : gather_.load()(); }
 
-  void hear(int device, Event event, Range range, weir_stream stream, const Context& context) override {
+  void hear(int device, Event event, Range range, weir_stream stream,
+            const Context& context) override {
     if (!is_wanted_.load(std::memory_order_relaxed)) return;
-    const auto as = [&](TraceEntry::Action action) { add(entry(action, device, range, stream, context)); };
+    const auto as = [&](TraceEntry::Action action) {
+      add(entry(action, device, range, stream, context));
+    };
     switch (event) {
       case Event::allocated:
         return as(TraceEntry::ALLOC);
@@ -78,7 +81,8 @@ class History final : public Listener {
 
   TraceEntry entry(TraceEntry::Action action, int device, Range range, weir_stream stream,
                    const Context& context) const {
-    TraceEntry made(action, device, range.start, range.bytes(), stream, {}, c10::getApproximateTime(),
+    TraceEntry made(action, device, range.start, range.bytes(), stream, {},
+                    c10::getApproximateTime(),
                     when_ >= RecordContext::ALLOC ? gathered(context) : nullptr);
     const auto& compiled = labels().compile_contexts;
     made.compile_context_ = compiled.empty() ? "N/A" : compiled.back();
@@ -109,10 +113,9 @@ class History final : public Listener {
 
  private:
   bool is_skipped(TraceEntry::Action action) const {
-    static constexpr const char* kNames[] = {"alloc",         "free_requested", "free_completed",
-                                             "segment_alloc", "segment_free",   "segment_map",
-                                             "segment_unmap", "snapshot",       "oom",
-                                             "annotate"};
+    static constexpr const char* kNames[] = {
+        "alloc",       "free_requested", "free_completed", "segment_alloc", "segment_free",
+        "segment_map", "segment_unmap",  "snapshot",       "oom",           "annotate"};
     return std::find(skipped_.begin(), skipped_.end(), kNames[action]) != skipped_.end();
   }
 

@@ -30,7 +30,9 @@ class HostAllocator final : public HostForwarder {
     return data.get_deleter() == deleter || next.is_simple_data_ptr(data);
   }
 
-  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
 
   /// A view that has passed through NumPy has another context, and can start inside its block.
   bool record_event(void* ptr, void* context, c10::Stream stream) override {
@@ -93,7 +95,8 @@ class HostAllocator final : public HostForwarder {
 #endif
 
 #if PYTORCH_MINOR >= 14
-  void record_history(bool on, caching::CreateContextFn gather, size_t most, RecordContext when, bool clear) override {
+  void record_history(bool on, caching::CreateContextFn gather, size_t most, RecordContext when,
+                      bool clear) override {
     next.record_history(on, gather, most, when, clear);
     history_.configure(on, gather, most, when, clear);
   }
@@ -148,16 +151,20 @@ class HostAllocator final : public HostForwarder {
                         kSegments = &Stats::segment, kReserved = &Stats::reserved_bytes;
 #endif
 
-  static void deleter(void* ptr) { instance_->ledger_.free(ptr, instance_->history_.gather(RecordContext::ALL)); }
+  static void deleter(void* ptr) {
+    instance_->ledger_.free(ptr, instance_->history_.gather(RecordContext::ALL));
+  }
 
   /// Programs read files into pinned tensors with direct I/O, which needs whole pages.
   void* allocate_from_weir(size_t bytes) {
     constexpr size_t kPage = 4096;
     try {
-      return ledger_.allocate(bytes, bytes < kPage ? kAlignment : kPage, {}, history_.gather(RecordContext::STATE));
+      return ledger_.allocate(bytes, bytes < kPage ? kAlignment : kPage, {},
+                              history_.gather(RecordContext::STATE));
     } catch (const Failure& failure) {
       TORCH_CHECK(failure.is_out_of_memory(), failure.what());
-      C10_THROW_ERROR(OutOfMemoryError, c10::str("CUDA error: out of memory for a pinned tensor. ", failure.what()));
+      C10_THROW_ERROR(OutOfMemoryError,
+                      c10::str("CUDA error: out of memory for a pinned tensor. ", failure.what()));
     }
   }
 

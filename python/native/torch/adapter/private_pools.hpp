@@ -36,7 +36,8 @@ class PrivatePools {
     const auto release = c10::make_scope_exit([&] { pytorch_.releasePool(device_, pool); });
     // PyTorch owns the route, so it ends here exactly when it does there.
     const auto route = std::make_shared<Route>(std::move(filter));
-    pytorch_.beginAllocateToPool(device_, pool, [route](cudaStream_t s) { return route->filter(s); });
+    pytorch_.beginAllocateToPool(device_, pool,
+                                 [route](cudaStream_t s) { return route->filter(s); });
     const std::lock_guard lock(mutex_);
     routes_.push_back(route);
     has_routes_ = true;
@@ -78,7 +79,8 @@ class PrivatePools {
     for (const MempoolId_t& pool : lenders) {
       if (!has_idle_block(pool, bytes, stream)) continue;
       const auto thread = std::this_thread::get_id();
-      pytorch_.beginAllocateToPool(device_, pool, [=](cudaStream_t) { return std::this_thread::get_id() == thread; });
+      pytorch_.beginAllocateToPool(
+          device_, pool, [=](cudaStream_t) { return std::this_thread::get_id() == thread; });
       const auto end = c10::make_scope_exit([&] {
         pytorch_.endAllocateToPool(device_, pool);
         pytorch_.releasePool(device_, pool);
@@ -120,7 +122,8 @@ class PrivatePools {
   /// What PyTorch's allocator calls, under its lock.
   class Source final : public DeviceForwarder {
    public:
-    Source(caching::CUDAAllocator& pytorch, PrivatePools& pools) : DeviceForwarder(pytorch), pools_(pools) {}
+    Source(caching::CUDAAllocator& pytorch, PrivatePools& pools)
+        : DeviceForwarder(pytorch), pools_(pools) {}
 
     void* raw_alloc(size_t bytes) override {
       if (!offer_) return lend(pools_.make_segment(bytes, {}));
@@ -147,7 +150,8 @@ class PrivatePools {
   };
 
   /// Null if it needs a segment of `wanted` bytes, and `segment` is not that.
-  void* ask_pytorch(size_t bytes, cudaStream_t stream, std::optional<Block> segment, size_t& wanted) {
+  void* ask_pytorch(size_t bytes, cudaStream_t stream, std::optional<Block> segment,
+                    size_t& wanted) {
     auto* const outer = std::exchange(offer_, &segment);
     const auto end = c10::make_scope_exit([&] {
       offer_ = outer;
@@ -167,7 +171,8 @@ class PrivatePools {
     Block segment(ledger_.servers.current(), bytes, 2 << 20,
                   in_capture ? Stream{stream.handle, Stream::lasting} : Stream{});
     segment.forget_stream();
-    // Listing the pool's new pages can wait for other threads, so it too comes before PyTorch's lock.
+    // Listing the pool's new pages can wait for other threads, so it too comes before PyTorch's
+    // lock.
     ledger_.counts();
     return segment;
   }
@@ -177,7 +182,8 @@ class PrivatePools {
   bool make_known(Stream stream, void* block) const {
     const auto segment = ledger_.find_lent(block);
     if (!segment) return false;
-    const auto record = stream.life == Stream::lasting ? weir_record_stream : weir_record_stream_weak;
+    const auto record =
+        stream.life == Stream::lasting ? weir_record_stream : weir_record_stream_weak;
     record(segment->server->ref(), stream.handle, reinterpret_cast<void*>(segment->range.start));
     return true;
   }
