@@ -160,3 +160,23 @@ def test_reuse_in_a_mempool_follows_a_recorded_stream(torch, block):
         tensor.record_stream(side)
         del tensor
         assert block(MIB).data_ptr() != address
+
+
+def test_cudagraph_trees_record_replay_and_restore_a_checkpoint(torch, filled):
+    from torch._inductor import cudagraph_trees as trees
+
+    def compiled(function):
+        options = {"device_index": 0, "is_backward": False, "is_inference": True}
+        return trees.cudagraphify_impl(function, [filled(MIB, 0)], (), **options)
+
+    def copy(inputs):
+        return [inputs.pop().clone().clone()]
+
+    first, *branches = (compiled(lambda inputs: copy(inputs)) for _ in range(3))
+    for step in range(1, 9):
+        torch.compiler.cudagraph_mark_step_begin()
+        (result,) = branches[step > 4](first([filled(MIB, step)]))
+        assert (result.cpu() == step).all()
+        del result
+    assert trees.get_container(0).tree_manager.debug_checkpointing_counter > 0
+    trees.reset_cudagraph_trees()

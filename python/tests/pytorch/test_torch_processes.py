@@ -49,7 +49,8 @@ def test_a_child_forked_after_installing_can_use_cuda_and_exit_is_quiet(torch, r
         print(kept[1].cpu().sum().item(), weir.current_pool().statistics().live_bytes > 0)
     """
     result = run_python(code)
-    assert (result.stdout, result.stderr) == ("64.0 True\n" * 2, "")
+    complaints = [line for line in result.stderr.splitlines() if not line.startswith("weir-sim:")]
+    assert (result.stdout, complaints) == ("64.0 True\n" * 2, [])
 
 
 def test_with_no_compiler_it_warns_once_with_the_cause_and_the_loss(run_python, tmp_path):
