@@ -19,6 +19,7 @@ use crate::driver::Device;
 use crate::error::{Error, Result};
 use crate::heap::{UNIT, footprint};
 use crate::order::{Home, Ticket, Tickets, this_thread};
+use crate::record::Recording;
 use crate::resource::adaptor::{branches, may_block_on_others};
 use crate::resource::pool_properties::BackingKind;
 use crate::resource::property::WEIR_PROPERTY_HOST_ACCESSIBLE;
@@ -28,6 +29,7 @@ use crate::size::MIB;
 use crate::sync::{Mutex, MutexGuard};
 use slabs::Slabs;
 use std::ops::Range;
+use std::sync::Arc;
 
 enum Backing {
     Mapped(Mapped),
@@ -51,6 +53,8 @@ struct State {
     errands: Vec<(u64, usize)>,
     /// How many slabs have gone back to the upstream.
     returns: u64,
+    /// Each is told of every change of `held`.
+    recordings: Vec<Arc<Recording>>,
 }
 
 pub struct PageStore {
@@ -126,6 +130,7 @@ impl PageStore {
             is_tight,
             errands,
             returns,
+            recordings: Vec::new(),
         };
         Self {
             home,
@@ -206,9 +211,20 @@ impl Store<'_> {
     }
 
     fn add_held(&mut self, bytes: usize) {
+        self.set_held(self.state.held + bytes);
+    }
+
+    fn set_held(&mut self, bytes: usize) {
+        let change = bytes.wrapping_sub(self.state.held).cast_signed();
+        self.state.recordings.iter().for_each(|recording| recording.change_held(change));
         self.count_change();
-        self.state.held += bytes;
-        self.state.peak_held = self.state.peak_held.max(self.state.held);
+        self.state.held = bytes;
+        self.state.peak_held = self.state.peak_held.max(bytes);
+    }
+
+    pub fn record_held(&mut self, recording: Arc<Recording>) {
+        recording.change_held(self.state.held.cast_signed());
+        self.state.recordings.push(recording);
     }
 
     /// A size below the smallest page cannot bound what is held. It is given back, for the caller
@@ -372,10 +388,11 @@ impl Store<'_> {
                 Backing::Slabs(_) => self.return_slab(&piece),
             };
             self.state.leaving -= piece.len();
-            self.count_change();
             match result {
-                Ok(()) => self.state.held -= piece.len(),
+                Ok(()) => self.set_held(self.state.held - piece.len()),
                 Err(error) => {
+                    // A slab was out of the list meanwhile.
+                    self.count_change();
                     let run = runs.iter().find(|(range, _)| range.contains(&piece.start));
                     kept.extend(run.map(|&(_, segment)| (piece, segment)));
                     failure = Some(error);
