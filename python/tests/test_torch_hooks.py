@@ -47,15 +47,15 @@ def build_caller(tmp_path_factory):
 
 def test_a_second_device_gets_its_own_pool_and_stream(hooks, simulator):
     stream = simulator.stream(device=1)
-    weir.current_pool(1).max_size = MIB
+    weir.current_pool(1).max_size = 2 * MIB
     with simulator.on_device(0):
-        ptr = hooks.allocate(MIB, 1, stream.handle)
-        assert [weir.current_pool(n).statistics().live_bytes for n in (0, 1)] == [0, MIB]
+        ptr = hooks.allocate(2 * MIB, 1, stream.handle)
+        assert [weir.current_pool(n).statistics().live_bytes for n in (0, 1)] == [0, 2 * MIB]
         with simulator.hold(stream):
-            stream.memset(ptr, 1, MIB)
-            hooks.free(ptr, MIB, 1, stream.handle)
-            assert hooks.allocate(MIB, 1, stream.handle) == ptr
-            hooks.free(ptr, MIB, 1, stream.handle)
+            stream.memset(ptr, 1, 2 * MIB)
+            hooks.free(ptr, 2 * MIB, 1, stream.handle)
+            assert hooks.allocate(2 * MIB, 1, stream.handle) == ptr
+            hooks.free(ptr, 2 * MIB, 1, stream.handle)
     assert weir.current_pool(1).statistics().live_bytes == 0
 
 

@@ -167,12 +167,14 @@ def test_cudagraph_trees_record_replay_and_restore_a_checkpoint(torch, filled):
 
     def compiled(function):
         options = {"device_index": 0, "is_backward": False, "is_inference": True}
-        return trees.cudagraphify_impl(function, [filled(MIB, 0)], (), **options)
+        return trees.cudagraphify_impl(
+            function, [filled(MIB, 0)], (), stack_traces=[None], **options
+        )
 
     def copy(inputs):
         return [inputs.pop().clone().clone()]
 
-    first, *branches = (compiled(lambda inputs: copy(inputs)) for _ in range(3))
+    first, *branches = (compiled(copy) for _ in range(3))
     for step in range(1, 9):
         torch.compiler.cudagraph_mark_step_begin()
         (result,) = branches[step > 4](first([filled(MIB, step)]))
