@@ -81,8 +81,8 @@ pub fn flame(names: &Names, stacks: &[(StackId, Tally)], room: usize) -> Markup 
     let boxes = drawn.ok().and_then(|()| file.split_once("<svg id=\"frames\"")?.1.split_once('>'));
     let boxes = boxes.map_or("", |(_, boxes)| boxes.trim_end().trim_end_matches("</svg>"));
     html! {
-        svg.flame viewBox={"0 " (HEADING) " " (WIDTH) " " (folded.rows * ROW)} role="img" aria-label="Flame graph" {
+        div.pan { svg.flame viewBox={"0 " (HEADING) " " (WIDTH) " " (folded.rows * ROW)} role="img" aria-label="Flame graph" {
             (PreEscaped(boxes.replace(SEMICOLON, ";").replace(OPENERS, "")))
-        }
+        } }
     }
 }

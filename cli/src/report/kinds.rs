@@ -19,7 +19,7 @@ const PLUMBING_FUNCTIONS: &[&str] = &[
     "__libc_", "start_thread", "__clone", "clone3", "execute_native_thread_routine",
     "std::thread::", "std::_Function_handler", "std::function", "std::__invoke",
     "_Py", "Py_", "PyObject_", "PyEval_", "PyRun_", "PyVectorcall_", "pymain_", "pybind11::",
-    "c10::", "at::_ops::", "at::detail::", "at::{anonymous}::", "at::native::empty",
+    "c10::", "at::_ops::", "at::detail::", "at::{anonymous}::", "at::native::empty", "at::empty",
     "at::TensorIterator", "at::meta::", "torch::unwind::", "torch::CapturedTraceback",
     "torch::cuda::{anonymous}::gather", "gather_with_cpp", "torch::autograd::VariableType::",
     "torch::ADInplaceOrView::", "torch::autograd::TypeError_to_",

@@ -130,6 +130,7 @@ impl Section<'_> {
                 "was refused " (at) ", with " (size(moment.live_bytes)) " live"
                 @if let Some(bytes) = moment.held_bytes { " and " (size(bytes)) (held) }
                 ". " (clip(&failure.message, 600))
+                @if self.replayed.is_some() { " The replay on Weir skips this request." }
             }
             @if let Some(site) = self.names.site(failure.stack) {
                 details {

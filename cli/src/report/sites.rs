@@ -45,9 +45,11 @@ pub fn stack(names: &Names, stack: StackId, room: usize) -> Markup {
     let frames = all.iter().filter(|&&frame| !is_long || names.kind(frame) != Kind::Plumbing);
     let item = |&id: &FrameId| {
         let frame = names.stacks.frame(id);
+        // A Python package is known by its name, wherever it is installed.
+        let file = frame.file.rsplit("-packages/").next().unwrap_or_default();
         html! {
             li.faint[names.kind(id) != Kind::Own] {
-                (clip(&frame.function, 200)) " " span.faint { (with_line(clip(&frame.file, 200), frame.line)) }
+                (clip(&frame.function, 200)) " " span.faint { (with_line(clip(file, 200), frame.line)) }
             }
         }
     };

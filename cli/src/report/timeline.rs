@@ -85,7 +85,7 @@ pub fn timeline(part: &Part, replayed: Option<&Replayed>, axis: &Axis, room: usi
             @for layer in &layers { span { i class={"key " (layer.class)} {} (layer.legend) } }
             @if least.is_some() { span { i.key.limit {} "Smallest limit under which Weir finishes" } }
         }
-        svg viewBox="0 0 1200 338" role="img" aria-label="Bytes over the run" {
+        div.pan { svg viewBox="0 0 1200 338" role="img" aria-label="Bytes over the run" {
             @for layer in areas.chain(lines) { path class=(layer.class) d=(outline(layer)) {} }
             @for (bytes, label) in &ticks {
                 path.grid d={"M" (LEFT) "," (y(*bytes)) "h" (WIDTH)} {}
@@ -115,6 +115,6 @@ pub fn timeline(part: &Part, replayed: Option<&Replayed>, axis: &Axis, room: usi
                     }
                 }
             }
-        }
+        } }
     }
 }
