@@ -12,6 +12,7 @@ mod pytorch;
 mod replay;
 mod report;
 mod run;
+mod stacks;
 mod units;
 
 use std::process::ExitCode;
