@@ -17,7 +17,7 @@ pub struct When {
     pub position: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stream(u32);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -192,11 +192,11 @@ impl Part {
     /// The blocks that were live then, oldest first, each with when it was freed.
     pub fn blocks_at(&self, moment: &Moment) -> Vec<(Block, Option<When>)> {
         let live = self.blocks.values().filter(|(serial, _)| *serial < moment.serial);
-        let freed = moment.freed_since.iter().map(|&(serial, block, at)| (serial, block, Some(at)));
-        let mut blocks =
-            Vec::from_iter(live.map(|&(serial, block)| (serial, block, None)).chain(freed));
+        let live = live.map(|(serial, block)| (*serial, block, None));
+        let freed = moment.freed_since.iter().map(|(serial, block, at)| (*serial, block, Some(at)));
+        let mut blocks = Vec::from_iter(live.chain(freed));
         blocks.sort_unstable_by_key(|&(serial, ..)| serial);
-        blocks.into_iter().map(|(_, block, freed)| (block, freed)).collect()
+        blocks.into_iter().map(|(_, block, freed)| (*block, freed.copied())).collect()
     }
 
     /// What each stack allocated over the whole run.

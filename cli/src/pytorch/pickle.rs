@@ -3,7 +3,7 @@
 //! Objects lie in one table and name each other by number, so a shared object is kept once, and
 //! neither a cycle nor deep nesting is ever followed. The serde readers copy what is shared.
 
-use std::io::{BufRead, ErrorKind};
+use std::io::{self, BufRead, ErrorKind};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -42,6 +42,14 @@ pub struct Pickle {
 impl Pickle {
     pub fn read(input: impl BufRead, on_progress: impl FnMut(u64)) -> Result<Self> {
         Machine::new(input, MOST_MEMORY).run(on_progress)
+    }
+}
+
+#[cold]
+fn unreadable(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => anyhow!("the file is cut off"),
+        _ => anyhow!(error).context("cannot read the file"),
     }
 }
 
@@ -144,12 +152,11 @@ impl<R: BufRead> Machine<R> {
         Ok(None)
     }
 
+    // This and the two that are marked below are most of the work: a frame is one `recall`.
+    #[inline(always)]
     fn fill(&mut self, into: &mut [u8]) -> Result<()> {
         self.offset += into.len() as u64;
-        self.input.read_exact(into).map_err(|error| match error.kind() {
-            ErrorKind::UnexpectedEof => anyhow!("the file is cut off"),
-            _ => anyhow!(error).context("cannot read the file"),
-        })
+        self.input.read_exact(into).map_err(unreadable)
     }
 
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
@@ -193,6 +200,7 @@ impl<R: BufRead> Machine<R> {
         self.add(Object::Integer(i128::from_le_bytes(wide)))
     }
 
+    #[inline(always)]
     fn take_memory(&mut self, bytes: usize) -> Result<()> {
         self.memory += bytes;
         ensure!(
@@ -227,6 +235,7 @@ impl<R: BufRead> Machine<R> {
         Ok(())
     }
 
+    #[inline(always)]
     fn recall(&mut self, key: u64) -> Result<()> {
         let known = self.memo.get(key as usize);
         self.push(*known.with_context(|| format!("it refers to object {key}, which it lacks"))?)

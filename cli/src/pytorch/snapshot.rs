@@ -193,10 +193,7 @@ impl<'a> Reader<'a> {
         Ok(Fields { objects: self.objects, pairs: self.claim(id, pairs)? })
     }
 
-    fn frame(&mut self, id: Id) -> Result<FrameId> {
-        if let Use::Frame(frame) = self.uses[id.index()] {
-            return Ok(frame);
-        }
+    fn new_frame(&mut self, id: Id) -> Result<FrameId> {
         let fields = self.fields(id)?;
         let line = fields.integer("line")?.and_then(|line| line.try_into().ok()).unwrap_or(0);
         let file = fields.text("filename")?;
@@ -211,10 +208,15 @@ impl<'a> Reader<'a> {
         if let Use::Stack(stack) = self.uses[id.index()] {
             return Ok(stack);
         }
-        let frames = self.list(Some(id)).and_then(|frames| {
-            frames.iter().map(|&frame| self.frame(frame)).collect::<Result<Vec<_>>>()
-        });
-        let stack = self.stacks.add_stack(&frames.context("\"frames\"")?);
+        let list = self.list(Some(id)).context("\"frames\"")?;
+        let mut frames = Vec::with_capacity(list.len());
+        for &id in list {
+            frames.push(match self.uses[id.index()] {
+                Use::Frame(frame) => frame,
+                _ => self.new_frame(id).context("a frame")?,
+            });
+        }
+        let stack = self.stacks.add_stack(&frames);
         self.uses[id.index()] = Use::Stack(stack);
         Ok(stack)
     }

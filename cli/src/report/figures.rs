@@ -1,5 +1,6 @@
 //! The smaller pictures and tables of a report. `html!` escapes every value that is put into them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
@@ -7,6 +8,7 @@ use maud::{Markup, html};
 
 use super::occupancy;
 use super::snapshot::Snapshot;
+use crate::profile::Tally;
 use crate::units::{count, size};
 
 const MOST_ROWS: usize = 100;
@@ -67,44 +69,51 @@ pub fn page_map(snapshot: &Snapshot, room: usize) -> Markup {
     }
 }
 
-/// The groups of blocks that hold the most, from each block's group and size. A block in no group
-/// has an empty name.
-pub fn breakdown(heading: &str, blocks: impl Iterator<Item = (String, u64)>) -> Markup {
-    let mut groups = BTreeMap::<String, (u64, u64)>::new();
-    for (name, bytes) in blocks {
-        let group = groups.entry(name).or_default();
-        *group = (group.0 + bytes, group.1 + 1);
+/// The groups of blocks that hold the most, from each block's group and size. The group of blocks
+/// that are in none has an empty name.
+pub fn breakdown<Group: Ord>(
+    heading: &str,
+    blocks: impl Iterator<Item = (Group, u64)>,
+    name: impl Fn(Group) -> String,
+) -> Markup {
+    let mut groups = BTreeMap::<Group, Tally>::new();
+    let mut total = Tally::default();
+    for (group, bytes) in blocks {
+        *groups.entry(group).or_default() += Tally { blocks: 1, bytes };
+        total += Tally { blocks: 1, bytes };
     }
-    let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_key(|&(_, totals)| std::cmp::Reverse(totals));
-    let total = groups.iter().map(|(_, (bytes, _))| bytes).sum();
-    if groups.len() > MOST_GROUPS {
-        let rest = groups.split_off(MOST_GROUPS - 1);
-        let sum = rest.iter().fold((0, 0), |sum, (_, group)| (sum.0 + group.0, sum.1 + group.1));
-        groups.push((format!("{} others", rest.len()), sum));
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|(_, tally)| Reverse((tally.bytes, tally.blocks)));
+    let others =
+        groups.split_off(if groups.len() > MOST_GROUPS { MOST_GROUPS - 1 } else { groups.len() });
+    let mut groups = Vec::from_iter(groups.into_iter().map(|(group, tally)| (name(group), tally)));
+    if !others.is_empty() {
+        let mut rest = Tally::default();
+        others.iter().for_each(|&(_, tally)| rest += tally);
+        groups.push((format!("{} others", others.len()), rest));
     }
     html! {
         table {
             tr { th { (heading) } th.number { "Blocks" } th.number { "Total" } th {} }
-            @for (name, (bytes, blocks)) in groups {
+            @for (name, Tally { bytes, blocks }) in groups {
                 tr {
                     td { @if name.is_empty() { i.faint { "none" } } @else { (name) } }
                     td.number { (count(blocks)) } td.number { (size(bytes)) }
-                    (bar(bytes, total))
+                    (bar(bytes, total.bytes))
                 }
             }
         }
     }
 }
 
-/// The power of four that bounds a block's size.
-pub fn size_class(bytes: u64) -> String {
-    let shift = (bytes.max(1024) - 1).ilog2() / 2 * 2;
+/// Groups sizes between powers of four.
+pub fn by_size(sizes: impl Iterator<Item = u64>) -> Markup {
+    let class = |bytes: u64| ((bytes.max(1024) - 1).ilog2() / 2 * 2, bytes);
     let bound = |shift: u32| format!("{:.0}", ByteSize(1 << shift.min(63)));
-    match shift {
+    breakdown("Size", sizes.map(class), |shift| match shift {
         ..10 => format!("up to {}", bound(10)),
         _ => format!("{} to {}", bound(shift), bound(shift + 2)),
-    }
+    })
 }
 
 /// The largest blocks, each with its size and the cells that `describe` gives.
@@ -115,8 +124,12 @@ pub fn largest<T>(
     describe: impl Fn(&T) -> Vec<String>,
     room: usize,
 ) -> Markup {
-    let mut sorted: Vec<&T> = blocks.iter().collect();
-    sorted.sort_by_key(|block| std::cmp::Reverse(bytes(block)));
+    let mut ranks = Vec::from_iter(blocks.iter().map(|block| Reverse(bytes(block))).zip(0_usize..));
+    if ranks.len() > MOST_ROWS {
+        ranks.select_nth_unstable(MOST_ROWS);
+        ranks.truncate(MOST_ROWS);
+    }
+    ranks.sort_unstable();
     let row = |block| {
         html! {
             tr {
@@ -125,7 +138,7 @@ pub fn largest<T>(
             }
         }
     };
-    let rows = within(room, sorted.into_iter().take(MOST_ROWS).map(row));
+    let rows = within(room, ranks.into_iter().map(|(_, index)| row(&blocks[index])));
     html! {
         h3 {
             @if blocks.len() > rows.len() { "The " (rows.len()) " largest of " (count(blocks.len() as u64)) " blocks" }

@@ -1,8 +1,10 @@
 //! The page about a pool's snapshot.
 
+use std::convert::identity;
+
 use maud::html;
 
-use super::figures::{breakdown, largest, page_map, size_class, tile};
+use super::figures::{breakdown, by_size, largest, page_map, tile};
 use super::occupancy::sufficient_limit;
 use super::page::document;
 use super::snapshot::{Block, Snapshot, State};
@@ -52,10 +54,10 @@ pub fn page(name: &str, snapshot: &Snapshot) -> String {
         }
         h2 { "Live blocks" }
         div.columns {
-            (breakdown("Size", live.iter().map(|block| (size_class(block.bytes), block.bytes))))
-            (breakdown("Stream", live.iter().map(|block| (stream_of(block), block.bytes))))
+            (by_size(live.iter().map(|block| block.bytes)))
+            (breakdown("Stream", live.iter().map(|block| (stream_of(block), block.bytes)), identity))
             @if live.iter().any(|block| block.label.is_some()) {
-                div.wide { (breakdown("Label", live.iter().map(|block| (label_of(block), block.bytes)))) }
+                div.wide { (breakdown("Label", live.iter().map(|block| (label_of(block), block.bytes)), identity)) }
             }
         }
         (largest(&live, |block| block.bytes, &["Address", "Stream", "Label"].map(String::from), |block| {

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use rustc_hash::FxHashMap;
 
 use super::axis::Axis;
-use super::figures::{breakdown, largest, page_map, size_class, tile, within};
+use super::figures::{breakdown, by_size, largest, page_map, tile, within};
 use super::flame::flame;
 use super::history::Replayed;
 use super::names::{Names, clip};
@@ -174,7 +174,7 @@ impl Section<'_> {
     }
 
     fn tables(&self, blocks: &[(Block, Option<When>)], with_sites: bool) -> Markup {
-        let stream = |block: &Block| self.part.stream_name(block.stream).to_owned();
+        let stream = |stream| self.part.stream_name(stream).to_owned();
         let unfreed = if self.part.origin == Origin::PyTorch { "not yet" } else { "never" };
         let headings = ["Allocated", "Freed", "Stream", "Call site"].map(String::from);
         let describe = |(block, freed): &(Block, Option<When>)| {
@@ -184,7 +184,7 @@ impl Section<'_> {
             let mut cells = vec![
                 locate(block.allocated, "before the recording"),
                 locate(*freed, unfreed),
-                stream(block),
+                stream(block.stream),
             ];
             if with_sites {
                 let site = self.names.site(block.stack);
@@ -196,8 +196,8 @@ impl Section<'_> {
         let each = || blocks.iter().map(|(block, _)| block);
         html! {
             div.columns {
-                (breakdown("Size", each().map(|block| (size_class(block.bytes), block.bytes))))
-                (breakdown("Stream", each().map(|block| (stream(block), block.bytes))))
+                (by_size(each().map(|block| block.bytes)))
+                (breakdown("Stream", each().map(|block| (block.stream, block.bytes)), stream))
             }
             (largest(blocks, |(block, _)| block.bytes, &headings[..3 + usize::from(with_sites)], describe, BLOCKS * self.share))
         }

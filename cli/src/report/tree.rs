@@ -33,6 +33,8 @@ pub struct Node {
 struct Path {
     frames: Range<usize>,
     bytes: u64,
+    /// The frame by which it was last grouped.
+    next: Option<FrameId>,
 }
 
 /// Paths that agree on a frame more than their caller's, and are not drawn yet.
@@ -60,14 +62,15 @@ struct Builder<'a> {
 
 /// The first node is the root. Their SVG takes about `room` bytes at most.
 pub fn tree(names: &Names, stacks: &[(StackId, Tally)], room: usize) -> Vec<Node> {
-    let (mut frames, mut paths) = (Vec::new(), Vec::new());
+    let most_frames = stacks.iter().map(|&(stack, _)| names.stacks.frames_of(stack).len()).sum();
+    let (mut frames, mut paths) = (Vec::with_capacity(most_frames), Vec::new());
     for &(stack, Tally { bytes, .. }) in stacks {
         let (start, all) = (frames.len(), names.stacks.frames_of(stack));
         frames.extend(all.iter().rev().filter(|&&frame| names.kind(frame) != Kind::Plumbing));
         if frames.len() == start {
             frames.extend(all.iter().rev());
         }
-        paths.push(Path { frames: start..frames.len(), bytes });
+        paths.push(Path { frames: start..frames.len(), bytes, next: None });
     }
     let (nodes, waiting, hidden) = Default::default();
     let mut builder =
@@ -117,11 +120,13 @@ impl Builder<'_> {
 
     /// Groups paths by their frame at `depth`. Those that end before it are the caller's own bytes.
     fn split(&mut self, range: Range<usize>, depth: usize, caller: usize, row: usize) {
-        let next = |path: &Path| self.frames[path.frames.clone()].get(depth).copied();
-        self.paths[range.clone()].sort_by_cached_key(next);
-        let groups = self.paths[range.clone()].chunk_by(|left, right| next(left) == next(right));
-        let groups =
-            Vec::from_iter(groups.map(|group| (next(&group[0]), group.len(), total(group))));
+        let paths = &mut self.paths[range.clone()];
+        for path in paths.iter_mut() {
+            path.next = self.frames[path.frames.clone()].get(depth).copied();
+        }
+        paths.sort_by_key(|path| path.next);
+        let groups = paths.chunk_by(|left, right| left.next == right.next);
+        let groups = Vec::from_iter(groups.map(|group| (group[0].next, group.len(), total(group))));
         let mut start = range.start;
         for (frame, length, bytes) in groups {
             let paths = Reverse((start, start + length));
@@ -139,10 +144,15 @@ impl Builder<'_> {
         &Branch { bytes, paths: Reverse((start, end)), depth, caller, row }: &Branch,
     ) {
         let rest = |path: &Path| &self.frames[path.frames.clone()][depth..];
-        let shared = self.paths[start..end].iter().map(rest).reduce(|shared, other| {
-            &shared[..shared.iter().zip(other).take_while(|(left, right)| left == right).count()]
-        });
-        let shared = shared.unwrap_or_default();
+        let mut shared = rest(&self.paths[start]);
+        for other in self.paths[start + 1..end].iter().map(rest) {
+            // They all have the first frame in common.
+            if shared.len() <= 1 {
+                break;
+            }
+            shared = &shared
+                [..shared.iter().zip(other).take_while(|(left, right)| left == right).count()];
+        }
         let (boxes, depth) = (self.boxes(shared), depth + shared.len());
         // A label is written twice, and one more box may stand for hidden callees.
         let text =
