@@ -31,6 +31,8 @@ GIVEN = {
 # The names by which a block shows that it needs a package.
 PACKAGES = {name: name for name in ("torch", "cupy", "numba", "rmm", "transformers", "distributed")}
 PACKAGES |= {"cuda_core": "cuda.core", "cuda.core": "cuda.core", "client": "distributed"}
+# They may write to standard error, as Weir does when it compiles its adapter for PyTorch.
+TALKATIVE = {"torch", "transformers", "numba", "distributed"}
 
 
 def read(code):
@@ -89,8 +91,5 @@ def test_the_manuals_example_runs(cuda, monkeypatch, tmp_path, snippet):
     command = [sys.executable, program]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=110)
     assert result.returncode == 0, result.stderr
-    # A framework may chatter, and the adapter for PyTorch says when it is compiled.
-    complaints = (
-        re.findall("Traceback|Warning: Weir.*", result.stderr) if packages else result.stderr
-    )
-    assert not complaints, result.stderr
+    assert not re.search("Traceback|Warning: Weir", result.stderr), result.stderr
+    assert result.stderr == "" or packages & TALKATIVE, result.stderr
