@@ -6,10 +6,12 @@
 mod export;
 mod grow;
 mod mapped;
+mod ranges;
 mod slabs;
 
 pub use grow::{Demand, Grain, Moves, Terms};
 pub use mapped::{Batch, Mapped};
+pub use ranges::held_changes;
 
 use super::pages::{Pages, joined};
 use super::poison::Poison;
@@ -215,6 +217,7 @@ impl Store<'_> {
     fn set_held(&mut self, bytes: usize) {
         let change = bytes.wrapping_sub(self.state.held).cast_signed();
         self.state.recordings.iter().for_each(|recording| recording.change_held(change));
+        self.count_change();
         self.state.held = bytes;
         self.state.peak_held = self.state.peak_held.max(bytes);
     }
@@ -342,7 +345,7 @@ impl Store<'_> {
     pub fn pieces(&self) -> Vec<Range<usize>> {
         match &self.state.backing {
             Backing::Mapped(mapped) => mapped.pages_in(0..usize::MAX).collect(),
-            Backing::Slabs(slabs) => slabs.all().collect(),
+            Backing::Slabs(slabs) => slabs.starting_from(0).collect(),
         }
     }
 
@@ -388,6 +391,8 @@ impl Store<'_> {
             match result {
                 Ok(()) => self.set_held(self.state.held - piece.len()),
                 Err(error) => {
+                    // A slab was out of the list meanwhile.
+                    self.count_change();
                     let run = runs.iter().find(|(range, _)| range.contains(&piece.start));
                     kept.extend(run.map(|&(_, segment)| (piece, segment)));
                     failure = Some(error);
