@@ -29,16 +29,19 @@ install(FILES "${PROJECT_BINARY_DIR}/_abi.py" DESTINATION .)
 
 # Not linked to libweir: importing it must not decide which copy the process uses.
 Python_add_library(_native MODULE USE_SABI 3.11 WITH_SOABI
-  native/callbacks.c native/exports.c native/handle.c native/module.c)
+  native/callbacks.c native/cupy_allocator.c native/cupy_block.c native/exports.c
+  native/handle.c native/module.c)
 target_include_directories(_native PRIVATE "${include_folder}")
 set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 install(TARGETS _native DESTINATION .)
 
-add_library(weir_torch MODULE native/torch_error.cpp native/torch_hooks.cpp)
+add_library(weir_torch MODULE native/torch/old_strings.cpp native/torch/plug_in.cpp)
 target_link_libraries(weir_torch PRIVATE weir::weir ${CMAKE_DL_LIBS})
 set_target_properties(weir_torch PROPERTIES
   CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN")
 install(TARGETS weir_torch DESTINATION lib)
+# The adapter is compiled on the user's machine, against the PyTorch that is there.
+install(DIRECTORY native/torch DESTINATION src)
 
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_compile_options(weir_torch PRIVATE -Wall -Wextra)

@@ -1,7 +1,7 @@
 """GPU memory resources, and one pool for every library in the process.
 
-`weir.torch`, `weir.cupy`, `weir.numba` and `weir.rmm` each have an `install()`. Their frameworks
-are imported on first use.
+`weir.torch`, `weir.cupy`, `weir.numba` and `weir.rmm` each have an `install()`, and
+`weir.cuda_core` adapts a resource. Their frameworks are imported on first use.
 """
 
 import importlib
@@ -64,7 +64,15 @@ from weir.errors import (
 )
 from weir.ipc import IpcMemory, open_ipc_handle
 from weir.options import device_limit_from_options, get_option, periodic_spill_check_from_options
-from weir.pools import DevicePool, DriverPool, PinnedPool, Pool, PoolStatistics, SlabPool
+from weir.pools import (
+    DevicePool,
+    DriverPool,
+    PinnedPool,
+    Pool,
+    PoolStatistics,
+    SlabPool,
+    held_changes,
+)
 from weir.records import MemoryProfile, MemoryRecord, ScopedMemoryRecord
 from weir.reservation import MemoryReservation, opaque_memory_usage
 from weir.resource import Resource
@@ -83,6 +91,7 @@ from weir.streams import registered_stream
 from weir.values import memory_total, parse_duration, parse_size, parse_switch
 
 if TYPE_CHECKING:
+    from weir import cuda_core as cuda_core
     from weir import cupy as cupy
     from weir import numba as numba
     from weir import rmm as rmm
@@ -161,6 +170,7 @@ __all__ = [
     "get_include",
     "get_library_dir",
     "get_option",
+    "held_changes",
     "is_pinned_memory_resources_supported",
     "library_version",
     "memory_total",
@@ -184,6 +194,6 @@ def library_version() -> str:
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("cupy", "numba", "rmm", "torch"):
+    if name in ("cuda_core", "cupy", "numba", "rmm", "torch"):
         return importlib.import_module(f"weir.{name}")
     raise AttributeError(f"module 'weir' has no attribute {name!r}")

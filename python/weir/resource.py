@@ -7,6 +7,7 @@ from typing import Any, Self
 import weir._abi as abi
 from weir._arguments import Stream, stream_handle, unsigned
 from weir._native import Handle
+from weir._rmm_bridge import class_to_make, join_rmm
 from weir.errors import InvalidArgumentError
 from weir.values import device_total, host_total
 
@@ -23,12 +24,17 @@ class Resource:
     _handle: Handle
     _ref: abi.weir_resource_ref
 
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        kind = class_to_make(cls)
+        return super(Resource, kind).__new__(kind)
+
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         raise TypeError(f"{type(self).__name__} cannot be constructed directly")
 
     def _own(self, handle: Handle) -> None:
         self._handle = handle
         self._ref = abi.any_resource_ref(handle)
+        join_rmm(self)
         _known.setdefault(bytes(self._ref), self)
 
     @classmethod
@@ -81,6 +87,10 @@ class Resource:
     def record_stream(self, ptr: int, stream: Stream) -> None:
         """Declares that `stream` also uses the block at `ptr`. It must live until the free."""
         abi.record_stream(self._ref, stream_handle(stream), ptr)
+
+    def record_stream_weak(self, ptr: int, stream: Stream) -> None:
+        """As `record_stream`, for a stream that may be destroyed before the free."""
+        abi.record_stream_weak(self._ref, stream_handle(stream), ptr)
 
     def has_property(self, name: str) -> bool:
         """Whether the resource has a property, such as "weir.ipc"."""

@@ -32,10 +32,14 @@ fn layers<'a>(part: &'a Part, replayed: Option<&'a Replayed>) -> Vec<Layer<'a>> 
         Origin::PyTorch => layer(series, "cached", "Reserved by PyTorch", "reserved by PyTorch"),
         _ => layer(series, "cached", "Held: taken from the driver, in use or not", "held"),
     });
-    let weir = replayed.map(|Replayed { held: series, .. }| match held {
-        Some(_) => layer(series, "weir", "Held by Weir with no limit", "held by Weir"),
-        None => layer(series, "cached", "Held by Weir with no limit", "held"),
-    });
+    // A recording has what was really held, and another clock than the log that was replayed.
+    let weir =
+        replayed.filter(|_| part.origin != Origin::Run).map(|Replayed { held: series, .. }| {
+            match held {
+                Some(_) => layer(series, "weir", "Held by Weir with no limit", "held by Weir"),
+                None => layer(series, "cached", "Held by Weir with no limit", "held"),
+            }
+        });
     let live = layer(part.live(), "live", "Live: allocated and not yet freed", "live");
     [Some(live), held, weir].into_iter().flatten().collect()
 }
@@ -85,7 +89,7 @@ pub fn timeline(part: &Part, replayed: Option<&Replayed>, axis: &Axis, room: usi
             @for layer in &layers { span { i class={"key " (layer.class)} {} (layer.legend) } }
             @if least.is_some() { span { i.key.limit {} "Smallest limit under which Weir finishes" } }
         }
-        svg viewBox="0 0 1200 338" role="img" aria-label="Bytes over the run" {
+        div.pan { svg viewBox="0 0 1200 338" role="img" aria-label="Bytes over the run" {
             @for layer in areas.chain(lines) { path class=(layer.class) d=(outline(layer)) {} }
             @for (bytes, label) in &ticks {
                 path.grid d={"M" (LEFT) "," (y(*bytes)) "h" (WIDTH)} {}
@@ -115,6 +119,6 @@ pub fn timeline(part: &Part, replayed: Option<&Replayed>, axis: &Axis, room: usi
                     }
                 }
             }
-        }
+        } }
     }
 }
