@@ -79,7 +79,13 @@ impl Device {
     }
 
     fn add_notes(&mut self, has_history: bool, older_bytes: u64, most_private: u64) {
+        let lacks_segments = self.peak_reserved_bytes() < self.part.live().peak;
         let notes = &mut self.part.notes;
+        if lacks_segments {
+            notes.push(
+                "The history lacks some segments, so PyTorch reserved more than is shown.".into(),
+            );
+        }
         if !has_history {
             notes.push(
                 "The snapshot has no history of allocations, so its figures are of one moment and \

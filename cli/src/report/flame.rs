@@ -81,6 +81,13 @@ pub fn flame(names: &Names, stacks: &[(StackId, Tally)], room: usize) -> Markup 
     let boxes = drawn.ok().and_then(|()| file.split_once("<svg id=\"frames\"")?.1.split_once('>'));
     let boxes = boxes.map_or("", |(_, boxes)| boxes.trim_end().trim_end_matches("</svg>"));
     html! {
+        p.legend {
+            span { i.key.own {} "Your code" } span { i.key.library {} "Libraries" }
+            span {
+                "A box is a call: below its caller, and as wide as the memory it holds. Click one \
+                 to widen it, and the top one to go back."
+            }
+        }
         div.pan { svg.flame viewBox={"0 " (HEADING) " " (WIDTH) " " (folded.rows * ROW)} role="img" aria-label="Flame graph" {
             (PreEscaped(boxes.replace(SEMICOLON, ";").replace(OPENERS, "")))
         } }

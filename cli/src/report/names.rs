@@ -69,6 +69,13 @@ impl<'a> Names<'a> {
         [Kind::Own, Kind::Library, Kind::Plumbing].into_iter().find_map(innermost)
     }
 
+    /// The next frame of the program's own beyond the call site, which is often only a wrapper.
+    pub fn caller(&self, stack: StackId, site: FrameId) -> Option<FrameId> {
+        let beyond =
+            self.stacks.frames_of(stack).iter().copied().skip_while(|&frame| frame != site);
+        beyond.skip(1).find(|&frame| self.kind(frame) == Kind::Own)
+    }
+
     pub fn function(&self, frame: FrameId) -> String {
         let name = clip(&bare(&self.stacks.frame(frame).function), 100);
         if name.is_empty() { "?".to_owned() } else { name }

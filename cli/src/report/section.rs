@@ -8,7 +8,7 @@ use super::figures::{breakdown, by_size, largest, page_map, tile, within};
 use super::flame::flame;
 use super::history::Replayed;
 use super::names::{Names, clip};
-use super::sites::{Order, sites, stack};
+use super::sites::{Order, call, name_of, sites, stack};
 use super::timeline::timeline;
 use crate::profile::{Block, Failure, Moment, Origin, Part, StackId, Tally, When};
 use crate::units::{count, counted, size};
@@ -129,12 +129,12 @@ impl Section<'_> {
                 "A request " @if failure.bytes > 0 { "for " b { (size(failure.bytes)) } " " }
                 "was refused " (at) ", with " (size(moment.live_bytes)) " live"
                 @if let Some(bytes) = moment.held_bytes { " and " (size(bytes)) (held) }
-                ". " (clip(&failure.message, 600))
-                @if self.replayed.is_some() { " The replay on Weir skips this request." }
+                "." @if self.replayed.is_some() { " The replay on Weir skips it." }
+                @if !failure.message.is_empty() { br; (clip(&failure.message, 600)) }
             }
-            @if let Some(site) = self.names.site(failure.stack) {
+            @if let Some(call) = call(self.names, failure.stack) {
                 details {
-                    summary { "It came from " code { (self.names.function_and_place(site)) } }
+                    summary { "It came from " (name_of(self.names, call)) }
                     (stack(self.names, failure.stack, TEXT * self.share))
                 }
             }
@@ -158,10 +158,6 @@ impl Section<'_> {
         html! {
             p {
                 (size(moment.live_bytes)) " was live " (at) ", in " (counted(blocks.len() as u64, "block")) "."
-                @if has_stacks(&stacks) {
-                    " Each box is a call, below its caller and as wide as the memory allocated \
-                     through it. Libraries are blue. Click a box to widen it, and the top one to go back."
-                }
             }
             @if has_stacks(&stacks) {
                 (flame(self.names, &stacks, FLAME * self.share))

@@ -37,6 +37,19 @@ struct Site {
     heaviest: (u64, StackId),
 }
 
+/// A call site, and its caller.
+pub type Call = (FrameId, Option<FrameId>);
+
+pub fn call(names: &Names, stack: StackId) -> Option<Call> {
+    names.site(stack).map(|site| (site, names.caller(stack, site)))
+}
+
+pub fn name_of(names: &Names, (site, caller): Call) -> Markup {
+    let name =
+        |frame| html! { code { (names.function(frame)) " " span.faint { (names.place(frame)) } } };
+    html! { (name(site)) @if let Some(caller) = caller { span.faint { ", called by " } (name(caller)) } }
+}
+
 /// Innermost first, in about `room` bytes. A long stack loses its plumbing, and then its outer end.
 pub fn stack(names: &Names, stack: StackId, room: usize) -> Markup {
     let all = names.stacks.frames_of(stack);
@@ -63,17 +76,17 @@ pub fn stack(names: &Names, stack: StackId, room: usize) -> Markup {
 }
 
 pub fn sites(names: &Names, stacks: &[(StackId, Tally)], order: Order, room: usize) -> Markup {
-    let mut sites = FxHashMap::<Option<FrameId>, Site>::default();
+    let mut sites = FxHashMap::<Option<Call>, Site>::default();
     let mut total = Tally::default();
     for &(stack, tally) in stacks {
-        let site = sites.entry(names.site(stack)).or_default();
+        let site = sites.entry(call(names, stack)).or_default();
         site.tally += tally;
         site.stacks += 1;
         site.heaviest = site.heaviest.max((order.weight(tally), stack));
         total += tally;
     }
     let mut sites = Vec::from_iter(sites);
-    sites.sort_unstable_by_key(|(frame, site)| (Reverse(order.weight(site.tally)), *frame));
+    sites.sort_unstable_by_key(|(call, site)| (Reverse(order.weight(site.tally)), *call));
 
     let row = |name: Markup, tally: Tally| {
         html! {
@@ -84,11 +97,11 @@ pub fn sites(names: &Names, stacks: &[(StackId, Tally)], order: Order, room: usi
         }
     };
     let stack_room = room / sites.len().clamp(1, MOST_SITES) * 3 / 4;
-    let describe = |(frame, site): &(Option<FrameId>, Site)| match *frame {
+    let describe = |(call, site): &(Option<Call>, Site)| match *call {
         None => row(html! { i.faint { "no stack recorded" } }, site.tally),
-        Some(frame) => {
+        Some(call) => {
             let name = html! { details {
-                summary { code { (names.function(frame)) " " span.faint { (names.place(frame)) } } }
+                summary { (name_of(names, call)) }
                 @if site.stacks > 1 { p { "Of " (count(site.stacks)) " stacks that lead here, the one with the most:" } }
                 (stack(names, site.heaviest.1, stack_room))
             } };

@@ -79,15 +79,30 @@ fn each_moment_shows_the_stacks_that_held_memory_then() {
     assert_eq!(boxes(under(&page, "At the peak")), peak);
     let failure = under(&page, "Out of memory");
     assert_eq!(boxes(failure)[2], (2, 0, "late (app.cu:7) · 2.00 MiB"));
-    assert!(
-        failure.contains("<b>64.00 MiB</b>") && failure.contains("from <code>batch (app.cu:7)")
-    );
+    assert!(failure.contains("<b>64.00 MiB</b>") && failure.contains("from <code>batch "));
     assert_eq!(boxes(under(&page, "Never freed"))[2..], [(2, 0, "weights (app.cu:7) · 1.00 MiB")]);
     let busiest = under(&page, "Call sites that").split("<tr>").nth(2).unwrap();
     assert!(
         busiest.contains("<code>batch ")
             && busiest.contains(">3</td><td class=\"number\">9.00 MiB")
     );
+}
+
+#[test]
+fn the_callers_of_a_wrapper_are_told_apart() {
+    let page = page_of_stacks(&[
+        &["mesh", "std::make_unique", "Array"],
+        &["solve", "Array"],
+        &["solve", "Array"],
+    ]);
+    let rows = Vec::from_iter(under(&page, "Call sites that").split("<tr>").skip(2));
+    assert_eq!(rows.len(), 2);
+    for (row, caller) in rows.iter().zip(["solve", "mesh"]) {
+        assert!(
+            row.contains("<code>Array ")
+                && row.contains(&format!("called by </span><code>{caller} "))
+        );
+    }
 }
 
 #[test]

@@ -82,7 +82,7 @@ pub fn tree(names: &Names, stacks: &[(StackId, Tally)], room: usize) -> Vec<Node
     }
     for (caller, (calls, bytes)) in builder.hidden.clone().into_iter().enumerate() {
         if calls > 0 && builder.is_wide_enough(bytes) {
-            builder.add(Some(caller), counted(calls, "small call"), None, bytes);
+            builder.add(Some(caller), format!("{} not drawn", counted(calls, "call")), None, bytes);
         }
     }
     builder.nodes

@@ -160,6 +160,11 @@ fn a_history_that_skips_actions_or_was_stopped_still_ends_as_the_segments_do() {
     let mut only_requests = wrapped();
     entries(&mut only_requests).retain(|entry| entry["action"] != "free_completed");
     assert_eq!(figures(&only_requests, &[]), [112, 40, 192, 112]);
+    let mut no_segments = wrapped();
+    entries(&mut no_segments)
+        .retain(|entry| !entry["action"].as_str().unwrap().starts_with("segment"));
+    assert_has(&page(&no_segments), &["PyTorch reserved more than is shown"]);
+    assert!(!page(&wrapped()).contains("more than is shown"));
     let mut stopped = wrapped();
     entries(&mut stopped).truncate(5);
     assert_eq!(figures(&stopped, &[])[..2], [112, 40]);
@@ -199,10 +204,7 @@ fn a_failure_shows_its_request_its_stack_and_whether_the_memory_was_there() {
         let refused = json!({"action": "oom", "size": mib * MIB, "device_free": 10 * MIB, "frames": frames("<b>")});
         entries(&mut snapshot).insert(2, refused);
         let facts = "with 112.00 MiB live and 192.00 MiB reserved";
-        assert_has(
-            &page(&snapshot),
-            &[verdict, facts, "It came from <code>&lt;b&gt; (model.py:12)"],
-        );
+        assert_has(&page(&snapshot), &[verdict, facts, "It came from <code>&lt;b&gt; <span"]);
         assert_has(&errors(&weir(&[], &["replay", "-"], pickle(&snapshot))), &[verdict]);
     }
 }

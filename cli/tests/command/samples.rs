@@ -67,7 +67,7 @@ fn pytorchs_own_snapshots_give_the_figures_of_its_memory_stats() {
         assert_eq!(result["pytorch_peak_reserved_bytes"], reserved, "{name}");
 
         let html = success(weir(&[], &["report", &sample(name), "-o", "-"], ""));
-        let failure = ["<b>1.76 GiB</b> was refused", "It came from <code>block (make.py:8)"];
+        let failure = ["<b>1.76 GiB</b> was refused", "It came from <code>block <span"];
         assert_has(&html, &[failure[0], failure[1], "private pools", "<h1>Device 1</h1>"]);
     }
 }
