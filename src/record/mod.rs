@@ -1,8 +1,11 @@
 //! Recordings: timed allocations with their call stacks, as raw addresses that the `weir` command
 //! gives names to afterwards. `weir run --report` and `WEIR_DEBUG=stacks` both write them.
 
+mod forks;
 pub mod format;
 mod modules;
+#[cfg(target_arch = "x86_64")]
+mod realigned;
 mod stacks;
 mod tape;
 #[cfg(test)]
@@ -14,12 +17,14 @@ use format::{Kind, Record};
 use rustc_hash::FxHashSet;
 use stacks::Stack;
 use std::ffi::OsString;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use tape::Tape;
+use tempfile::NamedTempFile;
 
 /// Names the folder in which `weir run --report` collects recordings.
 pub const FOLDER_VARIABLE: &str = crate::driver::front::interface::RECORDINGS;
@@ -30,7 +35,7 @@ pub const EXTENSION: &str = "stacks";
 pub struct Recording {
     began: Instant,
     /// A forked child must leave the file and its lock to the parent.
-    forks: usize,
+    generation: usize,
     state: Mutex<State>,
 }
 
@@ -47,7 +52,14 @@ pub struct Receipt(Option<u64>);
 impl Recording {
     /// Replaces any file at the path. `subject` is what a report calls the memory: `device 0`.
     pub fn create(path: &Path, subject: &str) -> io::Result<Self> {
-        let mut tape = Tape::create(path)?;
+        // Emptying a file would end any process that has it mapped.
+        match fs::remove_file(path) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause),
+            _ => Ok(Self::on(Tape::new(&File::create_new(path)?, path)?, subject)),
+        }
+    }
+
+    fn on(mut tape: Tape, subject: &str) -> Self {
         let (began, date) = (Instant::now(), SystemTime::now().duration_since(UNIX_EPOCH));
         let command = PathBuf::from(std::env::args_os().next().unwrap_or_default());
         let program = command.file_name().unwrap_or_default().as_bytes();
@@ -55,17 +67,18 @@ impl Recording {
         let text = [subject.as_bytes(), program].join(&0);
         tape.append(Record { kind: Kind::Heading, numbers: &numbers, text: &text });
         let state = Mutex::new(State { tape, held: 0, described: FxHashSet::default() });
-        Ok(Self { began, forks: stacks::forks(), state })
+        Self { began, generation: forks::generation(), state }
     }
 
     /// A recording for `weir run --report`, if this process runs under that.
     pub fn for_the_report(subject: &str) -> Option<Self> {
         let folder = PathBuf::from(Self::report_folder()?);
         // The id alone is not enough: it outlasts an exec, and containers repeat it.
-        let create = || {
-            let mut names = tempfile::Builder::new();
-            let path = names.suffix(&format!(".{EXTENSION}")).tempfile_in(&folder)?.keep()?.1;
-            Self::create(&path, subject)
+        let create = || -> io::Result<_> {
+            let file = NamedTempFile::with_suffix_in(format!(".{EXTENSION}"), &folder)?;
+            let recording = Self::on(Tape::new(file.as_file(), file.path())?, subject);
+            file.keep()?;
+            Ok(recording)
         };
         match create() {
             // The process has outlived the command.
@@ -135,7 +148,7 @@ impl Recording {
 
     /// The time is read under the lock, so that it follows the order of the records.
     fn write(&self, append: impl FnOnce(&mut State, u64) -> Option<u64>) -> Option<u64> {
-        if self.forks != stacks::forks() {
+        if self.generation != forks::generation() {
             return None;
         }
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);

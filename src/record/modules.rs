@@ -9,8 +9,7 @@ use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// A module's memory. It is read only for an address on the calling thread's stack, and a module
-/// that has a call in progress cannot be unloaded.
+/// A module's memory. It is read only in [`while_unchanged`], with the count that it was found at.
 pub type Bytes = &'static [u8];
 
 pub struct Loaded {
@@ -19,7 +18,7 @@ pub struct Loaded {
     pub bias: u64,
     pub build_id: Vec<u8>,
     name: PathBuf,
-    pub tables: framehop::Module<Bytes>,
+    pub tables: ExplicitModuleSectionInfo<Bytes>,
 }
 
 fn each(mut visit: impl FnMut(&dl_phdr_info) -> ControlFlow<()>) {
@@ -33,14 +32,15 @@ fn each(mut visit: impl FnMut(&dl_phdr_info) -> ControlFlow<()>) {
     unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
 }
 
-/// Counts the modules that have been loaded and unloaded.
-pub fn changes() -> u64 {
-    let mut changes = 0;
+/// Runs `work` under the loader's lock, so that no module goes meanwhile. It is given the count of
+/// those that have been loaded and unloaded.
+pub fn while_unchanged<T>(work: impl FnOnce(u64) -> T) -> T {
+    let (mut work, mut result) = (Some(work), None);
     each(|first| {
-        changes = first.dlpi_adds.wrapping_add(first.dlpi_subs);
+        result = work.take().map(|work| work(first.dlpi_adds.wrapping_add(first.dlpi_subs)));
         ControlFlow::Break(())
     });
-    changes
+    result.expect("this code is in a module")
 }
 
 /// In order of address.
@@ -52,6 +52,12 @@ pub fn all() -> Vec<Loaded> {
     });
     all.sort_unstable_by_key(|module| module.addresses.start);
     all
+}
+
+/// Which of [`all`] has an address.
+pub fn place_of(address: u64, all: &[Loaded]) -> Option<usize> {
+    let place = all.partition_point(|module| module.addresses.end <= address);
+    all.get(place)?.addresses.contains(&address).then_some(place)
 }
 
 /// A module's segments, whose addresses are those of its file.
@@ -122,7 +128,6 @@ impl Loaded {
             (segments.of_kind(PT_LOAD).next()?.start, segments.of_kind(PT_LOAD).last()?.end);
         let addresses = bias.wrapping_add(start)..bias.wrapping_add(end);
         let tables = segments.unwind_tables().unwrap_or_default();
-        let tables = framehop::Module::new(String::new(), addresses.clone(), bias, tables);
         let build_id = segments.build_id().unwrap_or_default().to_vec();
         Some(Self { addresses, bias, build_id, name, tables })
     }

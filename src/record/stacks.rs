@@ -1,19 +1,18 @@
 //! The distinct call stacks of this process, and the modules that they pass through.
 
+use super::forks::Walk;
 use super::modules::{self, Loaded};
-use super::walk::{ThreadStack, Walker};
-use crate::driver::process;
+use super::walk::{Start, Walker};
 use rustc_hash::FxHashMap;
-use std::cell::Cell;
-use std::mem::ManuallyDrop;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// Beyond this the table starts again, so that endless recursion takes bounded memory.
 const MOST_KEPT_FRAMES: usize = 2 << 20;
 
+#[derive(Default)]
 pub struct Stack {
     pub id: u64,
     /// As in [`super::format::Kind::Stack`].
@@ -71,12 +70,11 @@ impl Table {
     fn add(&mut self) -> Arc<Stack> {
         let (mut frames, mut modules) = (Vec::new(), Vec::<Arc<Module>>::new());
         for &call in &self.calls {
-            let place = self.loaded.partition_point(|module| module.addresses.end <= call);
-            let Some(loaded) = self.loaded.get(place).filter(|it| it.addresses.contains(&call))
-            else {
+            let Some(place) = modules::place_of(call, &self.loaded) else {
                 frames.extend([0, call]);
                 continue;
             };
+            let loaded = &self.loaded[place];
             let module = self.modules.entry(place).or_insert_with(|| Module::of(loaded));
             frames.extend([module.id, call.wrapping_sub(loaded.bias)]);
             if modules.iter().all(|known| known.id != module.id) {
@@ -93,45 +91,19 @@ impl Table {
     }
 }
 
-/// The calling thread's stack.
-#[inline]
+/// The calling thread's stack. It has no frames if it could not be walked now.
+#[inline(never)]
 pub fn current() -> Arc<Stack> {
-    let thread = ThreadStack::current();
-    let mut table = lock();
-    let changes = modules::changes();
-    table.take_if(|table| table.changes != changes);
-    let table = table.get_or_insert_with(|| Table::new(changes));
-    table.walker.walk(thread, &mut table.calls);
-    table.stacks.get(table.calls.as_slice()).cloned().unwrap_or_else(|| table.add())
-}
-
-/// The standard mutex is a bare futex, which a child can unlock.
-type Locked = MutexGuard<'static, Option<Box<Table>>>;
-
-fn lock() -> Locked {
     static TABLE: Mutex<Option<Box<Table>>> = Mutex::new(None);
-    TABLE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// A number that is different in each forked child.
-///
-/// From the first call on, a fork waits for the table. Otherwise a child could inherit that lock or
-/// the loader's, which a walk also takes, with nobody to release it.
-#[inline]
-pub fn forks() -> usize {
-    static FORKS: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static HELD: Cell<Option<ManuallyDrop<Locked>>> = const { Cell::new(None) });
-    extern "C" fn before() {
-        HELD.with(|held| held.set(Some(ManuallyDrop::new(lock()))));
-    }
-    extern "C" fn in_parent() {
-        drop(HELD.take().map(ManuallyDrop::into_inner));
-    }
-    extern "C" fn in_child() {
-        FORKS.fetch_add(1, Relaxed);
-        in_parent();
-    }
-    static WATCHING: Once = Once::new();
-    WATCHING.call_once(|| process::at_fork(before, in_parent, in_child));
-    FORKS.load(Relaxed)
+    let start = Start::here();
+    let Some(_walk) = Walk::begin() else { return Arc::default() };
+    let mut table = TABLE.lock().unwrap_or_else(PoisonError::into_inner);
+    let table = &mut *table;
+    let table = modules::while_unchanged(move |changes| {
+        table.take_if(|table| table.changes != changes);
+        let table = table.get_or_insert_with(|| Table::new(changes));
+        table.walker.walk(start, &table.loaded, &mut table.calls);
+        table
+    });
+    table.stacks.get(table.calls.as_slice()).cloned().unwrap_or_else(|| table.add())
 }

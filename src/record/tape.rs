@@ -6,7 +6,7 @@ use super::format::{Kind, MAGIC, Record, WORD};
 use crate::driver::file::require_size_allowed;
 use crate::error::warn;
 use memmap2::{MmapMut, MmapOptions};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ const LARGEST_FILE: usize = 1 << 30;
 
 pub struct Tape {
     path: PathBuf,
-    inode: u64,
+    identity: (u64, u64),
     /// The end of the file. It always has a word to spare, for [`Kind::Cut`]. `None` after that.
     window: Option<MmapMut>,
     /// The window's place in the file.
@@ -28,17 +28,12 @@ pub struct Tape {
 }
 
 impl Tape {
-    pub fn create(path: &Path) -> io::Result<Self> {
-        // Emptying a file would end any process that has it mapped.
-        match fs::remove_file(path) {
-            Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(cause),
-            _ => {}
-        }
-        let file = File::create_new(path)?;
-        let mut window = extend(&file, 0, FIRST_WINDOW)?;
+    /// Takes a new, empty file, and the path at which it stays.
+    pub fn new(file: &File, path: &Path) -> io::Result<Self> {
+        let mut window = extend(file, 0, FIRST_WINDOW)?;
         window[..WORD].copy_from_slice(MAGIC);
-        let inode = file.metadata()?.ino();
-        Ok(Self { path: path.into(), inode, window: Some(window), start: 0, used: WORD })
+        let identity = identity(file)?;
+        Ok(Self { path: path.into(), identity, window: Some(window), start: 0, used: WORD })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -85,11 +80,7 @@ impl Tape {
 
     fn open(&self) -> io::Result<File> {
         let file = File::options().read(true).write(true).open(&self.path)?;
-        if file.metadata()?.ino() == self.inode {
-            Ok(file)
-        } else {
-            Err(ErrorKind::NotFound.into())
-        }
+        if identity(&file)? == self.identity { Ok(file) } else { Err(ErrorKind::NotFound.into()) }
     }
 
     #[cold]
@@ -109,6 +100,10 @@ impl Tape {
             warn(format_args!("cannot write {:?}: {cause}; the recording ends here", self.path));
         }
     }
+}
+
+fn identity(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|it| (it.dev(), it.ino()))
 }
 
 /// Writing the zeroes finds a full disk now. A store into a hole would find it by a signal.

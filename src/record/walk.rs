@@ -17,31 +17,65 @@ const CACHES: usize = 61;
 pub struct Walker {
     unwinder: UnwinderNative<Bytes, MayAllocateDuringUnwind>,
     caches: [Option<CacheNative<MayAllocateDuringUnwind>>; CACHES],
+    #[cfg(target_arch = "x86_64")]
+    realigned: super::realigned::Realigned,
+}
+
+/// Where a walk begins. It is valid until the function that took it returns.
+pub struct Start {
+    address: u64,
+    registers: UnwindRegsNative,
+    thread: ThreadStack,
+}
+
+impl Start {
+    #[inline(always)]
+    pub fn here() -> Self {
+        let (address, registers) = registers();
+        Self { address, registers, thread: ThreadStack::current() }
+    }
 }
 
 impl Walker {
     pub fn new(modules: &[Loaded]) -> Self {
         let mut unwinder = UnwinderNative::new();
-        modules.iter().for_each(|module| unwinder.add_module(module.tables.clone()));
-        Self { unwinder, caches: [const { None }; CACHES] }
+        for Loaded { addresses, bias, tables, .. } in modules {
+            let (name, addresses) = (String::new(), addresses.clone());
+            unwinder.add_module(framehop::Module::new(name, addresses, *bias, tables.clone()));
+        }
+        Self {
+            unwinder,
+            caches: [const { None }; CACHES],
+            #[cfg(target_arch = "x86_64")]
+            realigned: Default::default(),
+        }
     }
 
     /// Gives an address within each call that is in progress, innermost first.
-    #[inline(never)]
-    pub fn walk(&mut self, thread: ThreadStack, calls: &mut Vec<u64>) {
-        let (here, mut registers) = registers();
-        let mut frame = FrameAddress::from_instruction_pointer(here);
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    pub fn walk(&mut self, start: Start, modules: &[Loaded], calls: &mut Vec<u64>) {
+        let Start { address, mut registers, thread } = start;
+        let mut frame = FrameAddress::from_instruction_pointer(address);
         let mut memory = StackMemory::above(registers.sp(), thread);
         let mut read = |address| memory.read(address).ok_or(());
         calls.clear();
         while calls.len() < MOST_FRAMES {
             let cache = (frame.address() / CACHE_PLACES) as usize % CACHES;
             let cache = self.caches[cache].get_or_insert_with(CacheNative::new);
+            #[cfg(target_arch = "x86_64")]
+            let base = registers.bp();
             let caller = self.unwinder.unwind_frame(frame, &mut registers, cache, &mut read);
             let Some(caller) = caller.ok().flatten().and_then(FrameAddress::from_return_address)
             else {
                 return;
             };
+            #[cfg(target_arch = "x86_64")]
+            if registers.sp() == base.wrapping_add(16)
+                && let Some(slot) = self.realigned.slot(frame.address_for_lookup(), modules)
+            {
+                let Ok(stack) = read(base.wrapping_add_signed(slot)) else { return };
+                registers.set_sp(stack);
+            }
             calls.push(caller.address_for_lookup());
             frame = caller;
         }
@@ -115,19 +149,22 @@ impl StackMemory {
 }
 
 #[derive(Clone, Copy)]
-pub struct ThreadStack {
+struct ThreadStack {
     bottom: u64,
     top: u64,
 }
 
 impl ThreadStack {
-    pub fn current() -> Self {
+    fn current() -> Self {
         thread_local!(static KNOWN: ThreadStack = ThreadStack::find());
         KNOWN.with(|known| *known)
     }
 
     #[cold]
     fn find() -> Self {
+        /// Under `ulimit -s unlimited` the first thread claims all down to the heap, which then
+        /// grows into that range. The kernel keeps this much clear.
+        const MOST_TRUSTED: usize = 128 << 20;
         let (mut bottom, mut bytes) = (std::ptr::null_mut(), 0);
         // SAFETY: all results go to locals, and the attributes are used only once they are filled.
         unsafe {
@@ -137,6 +174,7 @@ impl ThreadStack {
                 libc::pthread_attr_destroy(&mut attributes);
             }
         }
-        Self { bottom: bottom.addr() as u64, top: (bottom.addr() + bytes) as u64 }
+        let top = bottom.addr() + bytes;
+        Self { bottom: (top - bytes.min(MOST_TRUSTED)) as u64, top: top as u64 }
     }
 }

@@ -16,6 +16,8 @@ add_executable(run_calls calls.c)
 add_executable(run_served served.c)
 target_link_libraries(run_served PRIVATE weir::weir)
 add_executable(run_loading loading.c)
+add_executable(run_terminal terminal.c)
+target_link_libraries(run_terminal PRIVATE util)
 
 add_library(run_link_stub SHARED link_stub.c)
 set_target_properties(run_link_stub PROPERTIES

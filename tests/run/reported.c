@@ -1,6 +1,7 @@
 /* Programs for `weir run --report` to explain. They are optimized, and have no frame pointers.
  * The script finds a line by its comment. */
 #define _GNU_SOURCE
+#include <alloca.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -74,6 +75,19 @@ static void wait_for_child(void) {
 
 APART void work_in_a_child(void) { allocate(9 * MIB); }
 
+APART void* on_a_thread(void* unused) {
+  kit_init();
+  allocate(3 * MIB);
+  return unused;
+}
+
+/* As a library's handler does that takes the lock under which it allocates. */
+static void wait_for_an_allocation(void) {
+  pthread_t thread;
+  KIT_REQUIRE(pthread_create(&thread, NULL, on_a_thread, NULL) == 0);
+  KIT_REQUIRE(pthread_join(thread, NULL) == 0);
+}
+
 /* The first child has CUDA to itself. The second inherits this process's recordings. */
 static void forks(void) {
   if (fork() == 0) {
@@ -82,8 +96,10 @@ static void forks(void) {
     _exit(0);
   }
   wait_for_child();
+  KIT_REQUIRE(pthread_atfork(wait_for_an_allocation, NULL, NULL) == 0);
   kit_init();
   load_weights();
+  alarm(60);
   if (fork() == 0) _exit(0);
   wait_for_child();
   make_scratch();
@@ -105,20 +121,33 @@ static void plug_ins(void) {
 
 APART void on_a_fiber(void) { allocate(2 * MIB); }
 
-APART void* on_a_thread(void* unused) {
-  kit_init();
-  allocate(3 * MIB);
-  return unused;
+static char* volatile kept;
+
+/* GCC keeps this one's stack pointer in a slot of its frame. */
+APART void in_a_realigned_frame(size_t bytes) {
+  char aligned[64] __attribute__((aligned(64)));
+  kept = aligned, kept = alloca(bytes);
+  allocate(4 * MIB);
+  kept = NULL;
 }
 
+APART void calls_the_realigned(void) { in_a_realigned_frame(strlen(words[0])); }
+
+APART void beyond_the_realigned(void) { calls_the_realigned(); }
+
+/* The fiber's stack is new heap, and its outermost frame points at nothing. */
 static void other_stacks(void) {
-  static char stack[1 << 20];
+  char* stack = sbrk(MIB);
   ucontext_t fiber, home;
   pthread_t thread;
+  beyond_the_realigned();
   KIT_REQUIRE(pthread_create(&thread, NULL, on_a_thread, NULL) == 0);
   KIT_REQUIRE(pthread_join(thread, NULL) == 0 && getcontext(&fiber) == 0);
-  fiber.uc_stack.ss_sp = stack, fiber.uc_stack.ss_size = sizeof stack, fiber.uc_link = &home;
+  fiber.uc_stack.ss_sp = stack, fiber.uc_stack.ss_size = MIB, fiber.uc_link = &home;
   makecontext(&fiber, on_a_fiber, 0);
+#ifdef __x86_64__
+  fiber.uc_mcontext.gregs[REG_RBP] = (greg_t)(((size_t)stack + 1024 * MIB) & ~(size_t)15);
+#endif
   KIT_REQUIRE(swapcontext(&home, &fiber) == 0);
 }
 

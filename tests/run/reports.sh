@@ -81,14 +81,15 @@ reports() {
     explain "$reported" a_final_reset
     has text '^Never freed 48 MiB .* load_weights '
 
-    explain "$reported" other_stacks
-    has text '^Never freed 5 MiB .* on_a_thread '
-    has text '^Never freed 5 MiB .* on_a_fiber '
+    (ulimit -Ss hard && explain "$reported" other_stacks)
+    has text '^Never freed 9 MiB .* on_a_thread '
+    has text '^Never freed 9 MiB .* on_a_fiber '
+    has text '^Never freed 9 MiB .* in_a_realigned_frame .* beyond_the_realigned [^ ]* other_stacks '
 
     explain sh -c "cd /; '$reported' forks"
     [[ $(grep -cE '\), device 0 [0-9,]+ allocation' text) == 2 ]] || fail "not two processes: $(<text)"
     has text '^Never freed 9 MiB .* work_in_a_child '
-    has text 'device 0 1,235 allocations? and 1,234 frees? '
+    has text 'device 0 1,236 allocations? and 1,234 frees? '
 
     explain "$reported" two_gpus || { [[ $? == 77 ]] && return; }
     has text 'device 1 1 allocations? .* Peak live 7 MiB'
@@ -186,6 +187,13 @@ the_command_with_a_report() {
     diff <(env --ignore-signal=PIPE,CHLD --block-signal=USR1 "${signals[@]}") \
         <(env --ignore-signal=PIPE,CHLD --block-signal=USR1 "${run[@]}" "${signals[@]}" 2>errors)
     [[ $(ls /proc/self/fd) == "$("${run[@]}" ls /proc/self/fd 2>errors)" ]] || fail "the descriptors differ"
+
+    [[ $(umask 0 && "${run[@]}" sh -c 'stat -c %a "$WEIR_RUN_RECORDINGS"' 2>errors) == 700 ]] ||
+        fail "other users can reach the recordings"
+
+    # `timeout` leaves the terminal's job.
+    status_is 130 "$programs/run_terminal" "${run[@]}" sh -c 'echo; exec sleep 60'
+    status_is 130 "$programs/run_terminal" "${run[@]}" timeout 30 sh -c 'echo; exec sleep 60'
 
     # A job of its own, since the system discards SIGTSTP where no shell could continue it.
     set -m

@@ -1,7 +1,7 @@
 //! `weir run --report`. The command stays to wait for the program, and a process of its own writes
 //! the page. That one has left the session, so it outlasts a signal that kills the whole job.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::ExitStatusExt;
@@ -83,7 +83,8 @@ struct Ending {
 
 pub fn run(mut command: Command, target: Target) -> Result<ExitCode> {
     let stand_in = StandIn::new();
-    let folder = tempfile::Builder::new().prefix("weir-run-").tempdir();
+    let private = Permissions::from_mode(0o700);
+    let folder = tempfile::Builder::new().prefix("weir-run-").permissions(private).tempdir();
     let folder = folder.context("cannot make a temporary folder for the recordings")?;
     command.env(weir::record::FOLDER_VARIABLE, folder.path());
     let (title, began) = (title_of(&command), now());

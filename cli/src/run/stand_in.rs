@@ -70,12 +70,7 @@ fn follow(program: pid_t) -> ExitStatus {
     let (mut is_asked_to_stop, mut is_stopped) = (false, false);
     loop {
         let (signal, sender) = next_signal();
-        let is_shared =
-            sender.is_none() && (TO_THE_JOB.contains(&signal) || STOPS.contains(&signal));
-        if signal != SIGCHLD && !is_shared && sender != Some(program) {
-            // SAFETY: the id is that of a child that has not been waited for.
-            unsafe { libc::kill(program, signal) };
-        }
+        pass_on(signal, sender, program);
         is_asked_to_stop = STOPS.contains(&signal) || is_asked_to_stop && signal != SIGCONT;
         while let Some(status) = wait(program, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED) {
             is_stopped = status.stopped_signal().is_some();
@@ -87,6 +82,25 @@ fn follow(program: pid_t) -> ExitStatus {
             is_asked_to_stop = false;
             // SAFETY: the call takes no pointers.
             unsafe { libc::raise(libc::SIGSTOP) };
+        }
+    }
+}
+
+fn pass_on(signal: i32, sender: Option<pid_t>, program: pid_t) {
+    if signal == SIGCHLD || sender == Some(program) {
+        return;
+    }
+    let is_terminals =
+        sender.is_none() && (TO_THE_JOB.contains(&signal) || STOPS.contains(&signal));
+    // SAFETY: the id is that of a child that has not been waited for, or of the group that it leads.
+    unsafe {
+        // A program such as `timeout` makes itself a group's leader. In this process's place it
+        // would have been one already, and so have stayed in the job.
+        let has_left = libc::getpgid(program) == program && libc::getpgrp() == libc::getpid();
+        if has_left && (is_terminals || signal == SIGCONT) {
+            libc::kill(-program, signal);
+        } else if !is_terminals {
+            libc::kill(program, signal);
         }
     }
 }
