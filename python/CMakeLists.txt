@@ -29,8 +29,8 @@ install(FILES "${PROJECT_BINARY_DIR}/_abi.py" DESTINATION .)
 
 # Not linked to libweir: importing it must not decide which copy the process uses.
 Python_add_library(_native MODULE USE_SABI 3.11 WITH_SOABI
-  native/callbacks.c native/cupy_allocator.c native/cupy_block.c native/exports.c
-  native/handle.c native/module.c)
+  native/callbacks.c native/cupy_allocator.c native/cupy_block.c native/cupy_memory.c
+  native/exports.c native/handle.c native/module.c)
 target_include_directories(_native PRIVATE "${include_folder}")
 set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 install(TARGETS _native DESTINATION .)

@@ -24,7 +24,10 @@ enum { HOST = -1 };
   X(any_resource_release)     \
   X(resource_has_property)    \
   X(allocate)                 \
+  X(allocate_sync)            \
+  X(record_stream_weak)       \
   X(deallocate)               \
+  X(deallocate_sync)          \
   X(buffer_create)            \
   X(buffer_wait)              \
   X(buffer_data)              \
@@ -46,6 +49,9 @@ typedef struct {
 #define FIELD(name) __typeof__(weir_##name)* name;
   EACH_CALL(FIELD)
   PyObject *get_device, *get_stream;
+  PyTypeObject* stream_type;
+  /* Where CuPy queues work when its current stream is the null one. */
+  weir_stream null_stream;
   /* Whether any thread is inside a memory hook. Asking CuPy costs more than the pool does. */
   bool hooked;
   /* Whether the process is known to see one device, so that none need be asked for. */
@@ -54,8 +60,35 @@ typedef struct {
   int account_count;
 } Allocator;
 
-/* Makes the type of the blocks, a subclass of `base`, and adds it to `allocator` as block_type. */
+/* An array's memory, and what must outlive it. */
+typedef struct {
+  weir_any_resource* resource;
+  /* Owns the memory where the stream's handle is not enough to free it by. */
+  weir_buffer* buffer;
+  void* ptr;
+  size_t size;
+  int device;
+  weir_stream handle;
+  /* Whether the stream is another library's, and may be destroyed before the free. */
+  bool fleeting;
+  PyObject* stream;
+  PyObject* declared_streams;
+} Block;
+
+/* NULL until the allocator has been made. */
+extern Allocator* weir;
+
+static inline size_t in_units(size_t size) { return (size + UNIT - 1) / UNIT * UNIT; }
+
+/* Each gives -1 with an exception set on failure. The second makes the type of the blocks, a
+ * subclass of `base`, and adds it to `allocator` as block_type. */
+int prepare_memory(void);
 int derive_block_type(Allocator* allocator, PyObject* base);
+
+/* Gives memory to a block that has a size and a device, or false with an exception set. */
+bool fill_block(Block* block, const weir_any_resource* pinned);
+/* Ends a block, filled or not. No exception may be set. */
+void empty_block(Block* block);
 
 /* A block on CuPy's current stream. It comes from `pinned`, or if that is NULL from the current
  * resource of `device`, which has an account. */

@@ -105,10 +105,13 @@ static PyObject* allocator_new(PyTypeObject* type, PyObject* arguments, PyObject
   (void)keywords;
   Allocator given = {0};
   PyObject *address_of, *base_memory;
-  if (!PyArg_ParseTuple(arguments, "OOOO!", &address_of, &given.get_device, &given.get_stream,
-                        &PyType_Type, &base_memory)) {
+  unsigned long long null_stream;
+  if (!PyArg_ParseTuple(arguments, "OOOO!KO!", &address_of, &given.get_device, &given.get_stream,
+                        &PyType_Type, &given.stream_type, &null_stream, &PyType_Type,
+                        &base_memory)) {
     return NULL;
   }
+  given.null_stream = (weir_stream)(uintptr_t)null_stream;
 #define FIND(name) \
   if (!(given.name = find_call(address_of, "weir_" #name))) return NULL;
   EACH_CALL(FIND)
@@ -138,6 +141,6 @@ static PyType_Spec spec = {"weir._native.CupyAllocator", sizeof(Allocator), 0,
                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
 
 int add_cupy_allocator(PyObject* module) {
-  bool failed = !(zero = PyLong_FromLong(0)) || !(host = PyLong_FromLong(HOST));
+  bool failed = !(zero = PyLong_FromLong(0)) || !(host = PyLong_FromLong(HOST)) || prepare_memory();
   return failed ? -1 : add_type(module, &spec);
 }

@@ -1,4 +1,4 @@
-"""What the native allocator leaves to Python: a device's first use, failures and memory hooks."""
+"""What the native allocator leaves to Python: first uses, failures and memory hooks."""
 
 import functools
 import gc
@@ -7,6 +7,7 @@ from typing import Any
 
 import cupy
 from cupy.cuda import memory, memory_hook, runtime
+from cupy_backends.cuda.stream import get_default_stream_ptr
 
 import weir._abi as abi
 from weir._callbacks import native_error
@@ -88,6 +89,14 @@ class Allocator(CupyAllocator):
         else:
             raise native_error(status, message, cause)
 
+    def is_on_python_thread(self) -> bool:
+        """Whether `threading` started this thread, so that it cannot be the driver's."""
+        me = threading.get_ident()
+        return any(
+            thread.ident == me and not isinstance(thread, threading._DummyThread)
+            for thread in threading.enumerate()
+        )
+
     def allocate_with_hooks(self, size: int) -> Any:
         if not memory_hook.get_memory_hooks():
             return self.allocate(size)
@@ -117,6 +126,9 @@ allocator = Allocator(
     abi._address_of,
     runtime.getDevice,
     cupy.cuda.get_current_stream,
+    cupy.cuda.Stream,
+    # Under CUPY_CUDA_PER_THREAD_DEFAULT_STREAM, even `Stream.null` queues on each thread's own.
+    runtime.streamPerThread if get_default_stream_ptr() == runtime.streamPerThread else 0,
     memory.BaseMemory,
 )
 
