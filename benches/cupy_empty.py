@@ -42,13 +42,14 @@ def many_live() -> Callable[[], None]:
 
 def compare(case: Callable[[], Callable[[], None]], rounds: int) -> dict[str, list[float]]:
     """The microseconds of a call in each round. Each allocator has arrays of its own."""
-    pools = {"CuPy": cupy.cuda.MemoryPool(), "Weir": cupy.get_default_memory_pool()}
-    runs = {name: case() for name in pools}
-    times: dict[str, list[float]] = {name: [] for name in pools}
+    weir.cupy.install()
+    allocators = {"CuPy": cupy.cuda.MemoryPool().malloc, "Weir": cupy.cuda.get_allocator()}
+    runs = {name: case() for name in allocators}
+    times: dict[str, list[float]] = {name: [] for name in allocators}
     warm_up = 3
     for index in range(warm_up + rounds):
-        for name in sorted(pools, reverse=index % 2 == 1):
-            cupy.cuda.set_allocator(pools[name].malloc)
+        for name in sorted(allocators, reverse=index % 2 == 1):
+            cupy.cuda.set_allocator(allocators[name])
             start = time.perf_counter()
             runs[name]()
             times[name].append((time.perf_counter() - start) / CALLS * 1e6)
@@ -66,7 +67,6 @@ def main() -> None:
     options = parser.parse_args()
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")
-    weir.cupy.install()
     card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
     print(f"{card}, CuPy {cupy.__version__}, Weir {weir.__version__}")
     print(f"Microseconds a call: the median and the quartiles. Weir's target: {TARGET} of CuPy's.")

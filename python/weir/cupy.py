@@ -29,11 +29,12 @@ def install(resource: Resource | None = None, *, pinned: Resource | None = None)
     if resource is not None:
         set_current_resource(resource)
     # Imported only now: it derives from classes of CuPy's that an older release may lack.
+    from weir._cupy.allocator import allocator
     from weir._cupy.pools import device_pool, pinned_pool
 
-    cupy.cuda.set_allocator(device_pool.malloc)
+    cupy.cuda.set_allocator(allocator.malloc)
     pinned_pool.given = pinned
-    cupy.cuda.set_pinned_memory_allocator(pinned_pool.malloc)
+    cupy.cuda.set_pinned_memory_allocator(pinned_pool.allocate)
     cupy._default_memory_pool, cupy._default_pinned_memory_pool = device_pool, pinned_pool
 
 

@@ -8,9 +8,11 @@ MIB = 1 << 20
 
 @pytest.fixture(params=["CuPy", "Weir"])
 def either(request, cupy, current):
-    pool = cupy.cuda.MemoryPool() if request.param == "CuPy" else cupy.get_default_memory_pool()
-    with cupy.cuda.using_allocator(pool.malloc):
-        yield pool
+    if request.param == "Weir":
+        return cupy.get_default_memory_pool()
+    pool = cupy.cuda.MemoryPool()
+    cupy.cuda.set_allocator(pool.malloc)
+    return pool
 
 
 def test_the_counters_follow_the_arrays(cupy, either):
@@ -18,10 +20,33 @@ def test_the_counters_follow_the_arrays(cupy, either):
     assert either.used_bytes() == 8 * MIB + 512
     del small, large
     assert either.used_bytes() == 0
-    assert either.total_bytes() == either.free_bytes() >= 8 * MIB + 512
-    assert either.n_free_blocks() > 0
+    assert either.total_bytes() == either.free_bytes()
     either.free_all_blocks()
     assert (either.total_bytes(), either.n_free_blocks()) == (0, 0)
+
+
+def test_what_goes_back_to_weir_is_no_longer_cupys(cupy, current):
+    default = cupy.get_default_memory_pool()
+    array = cupy.empty(MIB, "u1")
+    assert default.total_bytes() == MIB
+    del array
+    assert (default.total_bytes(), default.free_bytes(), default.n_free_blocks()) == (0, 0, 0)
+    assert current.statistics().cached_bytes >= MIB
+
+
+def test_the_default_pools_lead_back_to_cupys_own(cupy, current):
+    weir.cupy.install(pinned=(pinned := weir.PinnedPool()))
+    default, default_pinned = cupy.get_default_memory_pool(), cupy.get_default_pinned_memory_pool()
+    cupy.cuda.set_allocator(default.malloc)
+    cupy.cuda.set_pinned_memory_allocator(default_pinned.malloc)
+    kept = cupy.empty(512, "u1"), default.malloc(size=512), cupy.cuda.alloc_pinned_memory(1)
+    assert default.used_bytes() == 1024
+    assert current.statistics().held_bytes == pinned.statistics().held_bytes == 0
+    del kept
+    assert (default.free_bytes(), default_pinned.n_free_blocks()) == (1024, 1)
+    default.free_all_blocks()
+    default_pinned.free_all_blocks()
+    assert default.total_bytes() == default_pinned.n_free_blocks() == 0
 
 
 def test_the_limit_binds_cupys_arrays_alone(cupy, either, current):
@@ -96,9 +121,9 @@ def test_the_default_pinned_pool_stands_for_the_given_resource(cupy):
     memoryview(memory)[MIB - 1] = 1
     assert pinned.find_block(memory.ptr) == (memory.ptr, MIB)
     del memory
-    assert default.n_free_blocks() == 1
+    assert pinned.statistics().held_bytes >= MIB
     default.free_all_blocks()
-    assert pinned.statistics().held_bytes == default.n_free_blocks() == 0
+    assert pinned.statistics().held_bytes == 0
 
 
 def test_after_a_late_install_the_default_pool_also_answers_for_cupys_own(cupy, run_python):

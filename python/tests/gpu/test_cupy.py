@@ -14,7 +14,7 @@ def test_arrays_come_from_the_current_pool(cupy, current):
     assert cupy.empty(0).size == 0
     del array
     assert current.statistics().live_bytes == 0
-    assert cupy.get_default_memory_pool().used_bytes() == 0
+    assert cupy.get_default_memory_pool().total_bytes() == 0
 
 
 def test_pinned_memory_comes_from_the_given_resource(cupy, current):
