@@ -7,7 +7,7 @@ from typing import Any, Self
 import weir._abi as abi
 from weir._arguments import Stream, stream_handle, unsigned
 from weir._native import Handle
-from weir._rmm_bridge import class_to_make, join_rmm
+from weir._rmm_bridge import ResourceBase, class_to_make, join_rmm
 from weir.errors import InvalidArgumentError
 from weir.values import device_total, host_total
 
@@ -15,7 +15,7 @@ from weir.values import device_total, host_total
 _known: "weakref.WeakValueDictionary[bytes, Resource]" = weakref.WeakValueDictionary()
 
 
-class Resource:
+class Resource(ResourceBase):
     """A source of memory. It lives until its last owner, in any language, has gone.
 
     A resource may be used from any number of threads. Equal resources may free each other's memory.

@@ -9,6 +9,7 @@ from cuda.bindings import runtime
 from weir import _rmm_bridge
 from weir._arguments import Stream
 from weir._blocks import Blocks
+from weir._native import hold
 from weir._versions import require_supported
 from weir.current import set_current_resource
 from weir.errors import NoDriverError
@@ -22,9 +23,11 @@ _blocks = Blocks()
 # Kept for good: RMM's C++ side can outlive the Python object, and only borrows its functions.
 @functools.cache
 def _bridge(device: int) -> Any:
-    return rmm.mr.CallbackMemoryResource(
+    bridge = rmm.mr.CallbackMemoryResource(
         functools.partial(_blocks.allocate, device), functools.partial(_blocks.deallocate, device)
     )
+    hold(bridge)  # Or the interpreter's last collection would take it before a buffer.
+    return bridge
 
 
 def install(resource: Resource | None = None) -> None:
@@ -44,9 +47,9 @@ def install(resource: Resource | None = None) -> None:
 
 
 def memory_resource(resource: Resource) -> Resource:
-    """The resource as one that RMM accepts, which it is already if it was made after `import rmm`.
+    """The resource as one that RMM accepts, as all are if RMM was imported before Weir.
 
-    Otherwise this is an equal `weir.Resource`: another owner of the same resource.
+    If it is not, this is an equal `weir.Resource`: another owner of the same resource.
     """
     require_supported("RMM", rmm)
     _rmm_bridge.require_device_access(ref_of(resource))

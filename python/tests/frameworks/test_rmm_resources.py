@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import pickle
 
 import pytest
 import weir
@@ -34,24 +33,90 @@ def test_a_buffer_resources_device_mr_counts_rmms_buffers(rmm, pool):
 
 
 def test_every_way_to_get_a_resource_gives_one_that_rmm_takes(rmm, pool):
-    class Subclass(weir.LimitAdaptor):
-        pass
-
-    made = weir.DriverPool(), weir.ManagedResource(), weir.PinnedPool(), Subclass(pool, MIB)
+    made = weir.DriverPool(), weir.ManagedResource(), weir.PinnedPool()
     for resource in *made, weir.get_current_resource(), weir.current_pool(), copy.copy(pool):
         buffer = rmm.DeviceBuffer(size=256, mr=resource)
         assert resource.find_block(buffer.ptr) == (buffer.ptr, 256)
-    with pytest.raises(TypeError, match="cannot be pickled"):
-        pickle.dumps(pool)
 
 
-def test_a_subclass_that_cannot_be_rmms_too_still_works_and_can_be_converted(rmm, pool):
+# What a program sees of a resource without RMM.
+UNCHANGED = """
+    import copy, gc, inspect, pickle, weakref
+
+    pool = weir.DevicePool()
+    assert type(pool) == pool.__class__ == weir.DevicePool == type(pool) != weir.Pool
+    assert pool.__class__ is weir.DevicePool and {weir.DevicePool: 1}[type(pool)]
+    assert repr(type(pool)) == "<class 'weir.pools.DevicePool'>"
+    assert "max_size" in inspect.signature(weir.DevicePool).parameters
+    pool.note = "kept"
+    twin = copy.copy(pool)
+    assert (type(twin), twin, twin.note) == (type(pool), pool, "kept")
+    for refused in copy.deepcopy, pickle.dumps:
+        with pytest.raises(TypeError, match="cannot be pickled"):
+            refused(pool)
+    gc.disable()
+    alive = weakref.ref(pool)
+    del pool
+    assert alive() is None
+
+    class Limit(weir.LimitAdaptor):
+        __slots__ = ("label",)
+        kinds = []
+
+        def __init_subclass__(cls):
+            cls.kinds.append(cls)
+
+    class Portable(Limit):
+        def __getstate__(self):
+            return 4096
+
+        def __setstate__(self, limit):
+            super().__init__(twin, limit)
+
+    limit = Limit(twin, 1024)
+    limit.label = "kept"
+    assert type(limit) is Limit and copy.copy(limit).label == "kept"
+    portable = pickle.loads(pickle.dumps(Portable(twin, 1)))
+    assert type(portable) is Portable and Limit.kinds == [Portable]
+"""
+
+
+def test_without_rmm_a_resource_is_a_plain_object(cuda, run_python):
+    run_python("\n    import pytest, weir" + UNCHANGED)
+
+
+def test_with_rmm_imported_first_every_resource_is_taken_and_keeps_its_type(rmm, run_python):
+    then = """
+    assert type(twin) is weir.DevicePool
+    kept = [rmm.DeviceBuffer(size=256, mr=each) for each in (twin, limit, portable)]
+    assert (twin.statistics().live_bytes, limit.live_bytes, portable.live_bytes) == (768, 256, 256)
+    kept.append(kept)
+    with pytest.raises(RuntimeError, match="never made"):
+        rmm.DeviceBuffer(size=256, mr=Limit.__new__(Limit))
+    """
+    assert run_python("\n    import pytest, rmm, weir" + UNCHANGED + then).stderr == ""
+
+
+def test_with_rmm_imported_later_earlier_resources_and_subclasses_need_converting(rmm, run_python):
+    first = """
+    import pytest, weir
+    early = weir.DevicePool()
+    import rmm
+    """
+    then = """
     class Both(weir.LimitAdaptor, dict):
         pass
 
-    resource = Both(pool, MIB)
-    buffer = rmm.DeviceBuffer(size=256, mr=weir.rmm.memory_resource(resource))
-    assert resource.live_bytes == buffer.size
+    kept = [rmm.DeviceBuffer(size=256, mr=twin)]
+    for resource in early, limit, Both(twin, 256):
+        with pytest.raises(TypeError, match="DeviceMemoryResource"):
+            rmm.DeviceBuffer(size=256, mr=resource)
+        assert weir.rmm.memory_resource(resource) == resource
+        kept.append(rmm.DeviceBuffer(size=256, mr=weir.rmm.memory_resource(resource)))
+    assert (early.statistics().live_bytes, twin.statistics().live_bytes) == (256, 768)
+    kept.append(kept)
+    """
+    assert run_python(first + UNCHANGED + then).stderr == ""
 
 
 def test_rmms_adaptors_take_a_resource_as_their_upstream(rmm, pool):
@@ -60,26 +125,24 @@ def test_rmms_adaptors_take_a_resource_as_their_upstream(rmm, pool):
     assert counted.allocation_counts.current_bytes == pool.statistics().live_bytes == buffer.size
 
 
-def test_a_resource_made_before_rmm_was_imported_needs_converting(rmm, run_python):
-    code = """
-        import pytest, weir
-        pool = weir.DevicePool()
-        import rmm
-        with pytest.raises(TypeError, match="DeviceMemoryResource"):
-            rmm.DeviceBuffer(size=256, mr=pool)
-        kept = rmm.DeviceBuffer(size=256, mr=weir.rmm.memory_resource(pool))
-        assert pool.statistics().live_bytes == 256
-        assert weir.rmm.memory_resource(pool) == pool
-    """
-    assert run_python(code).stderr == ""
-
-
 def test_a_buffer_in_a_cycle_with_its_resource_is_freed(rmm, pool):
     resource = weir.LimitAdaptor(pool, MIB)
     resource.buffer = rmm.DeviceBuffer(size=MIB, mr=resource)
     del resource
     gc.collect()
     assert pool.statistics().live_bytes == 0
+
+
+@pytest.mark.parametrize("resource", ["weir.DevicePool()", "weir.rmm._bridge(0)"])
+def test_exit_with_a_buffer_in_a_cycle_is_quiet(rmm, run_python, resource):
+    code = f"""
+        import weir, rmm
+        class KeepsWeirUntilTheLastCollection(weir.LimitAdaptor):
+            def method(self): ...
+        kept = [rmm.DeviceBuffer(size=256, mr={resource})]
+        kept.append(kept)
+    """
+    assert run_python(code, PYTHONMALLOC="debug").stderr == ""
 
 
 def test_a_resource_goes_with_its_last_buffer(rmm, cuda):
