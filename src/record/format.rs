@@ -81,8 +81,8 @@ pub struct Reader<R> {
 
 impl<R: Read> Reader<R> {
     pub fn new(mut input: R) -> io::Result<Self> {
-        let mut magic = [0; WORD];
-        input.read_exact(&mut magic)?;
+        let mut magic = Vec::new();
+        input.by_ref().take(WORD as u64).read_to_end(&mut magic)?;
         if magic != *MAGIC {
             return Err(io::Error::new(ErrorKind::InvalidData, "not a recording of version 1"));
         }

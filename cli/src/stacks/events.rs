@@ -13,6 +13,9 @@ use super::binary::Identity;
 use super::names::Names;
 use crate::profile::{Block, Failure, Part, StackId, Stacks, Stream, When};
 
+/// No address space is this large, so only damage gives such a block or such a place in a file.
+const IMPOSSIBLE: u64 = 1 << 52;
+
 /// `start` is when the recording began, on the report's clock.
 pub fn read(
     mut records: Reader<impl Read>,
@@ -40,11 +43,12 @@ pub fn read(
             }
             (Kind::Stack, &[id, ref frames @ ..]) => {
                 let calls = frames.as_chunks().0.iter();
-                let calls =
-                    calls.map(|&[module, address]| (binaries.get(&module).copied(), address));
+                let calls = calls.map(|&[module, address]| {
+                    (binaries.get(&module).copied().filter(|_| address < IMPOSSIBLE), address)
+                });
                 known_stacks.insert(id, names.stack(calls, stacks));
             }
-            (Kind::Allocation, &[time, key, bytes, handle, id, ..]) => {
+            (Kind::Allocation, &[time, key, bytes, handle, id, ..]) if bytes < IMPOSSIBLE => {
                 releases.catch_up(&mut part);
                 let stream =
                     *streams.entry(handle).or_insert_with(|| part.stream(&name_of(handle)));

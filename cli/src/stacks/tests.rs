@@ -59,6 +59,19 @@ fn a_shortened_recording_gives_what_it_has_and_says_so() {
 }
 
 #[test]
+fn damage_is_named() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let cause = || {
+        let loaded = load(input::open(file.path()).unwrap(), &mut Profile::default());
+        loaded.err().unwrap().to_string()
+    };
+    record(file.path(), |recording| recording.allocated(1, usize::MAX, 0));
+    assert!(cause().ends_with("is not a valid Allocation"));
+    File::options().write(true).open(file.path()).unwrap().set_len(5).unwrap();
+    assert_eq!(cause(), "not a recording of version 1");
+}
+
+#[test]
 fn an_unreadable_recording_costs_a_run_only_that_part() {
     let folder = tempfile::tempdir().unwrap();
     record(&folder.path().join("a"), |recording| recording.ran_out(512, "full"));
