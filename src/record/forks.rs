@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_millis(500);
+const FORKS_PATIENCE: Duration = Duration::from_secs(5);
+const WALKS_PATIENCE: Duration = Duration::from_millis(500);
 
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
 static FORKING: AtomicUsize = AtomicUsize::new(0);
@@ -24,7 +25,7 @@ pub fn generation() -> usize {
     extern "C" fn before() {
         IS_OVERDUE.store(false, Relaxed);
         FORKING.fetch_add(1, SeqCst);
-        wait_for_none(&WALKING);
+        wait_for_none(&WALKING, FORKS_PATIENCE);
     }
     extern "C" fn in_parent() {
         FORKING.fetch_sub(1, SeqCst);
@@ -53,7 +54,7 @@ impl Walk {
                 return Some(walk);
             }
             drop(walk);
-            if IS_OVERDUE.load(Relaxed) || !wait_for_none(&FORKING) {
+            if IS_OVERDUE.load(Relaxed) || !wait_for_none(&FORKING, WALKS_PATIENCE) {
                 IS_OVERDUE.store(true, Relaxed);
                 return None;
             }
@@ -68,10 +69,10 @@ impl Drop for Walk {
 }
 
 #[cold]
-fn wait_for_none(count: &AtomicUsize) -> bool {
+fn wait_for_none(count: &AtomicUsize, patience: Duration) -> bool {
     let start = Instant::now();
     while count.load(SeqCst) > 0 {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > patience {
             return false;
         }
         std::thread::sleep(Duration::from_micros(100));
