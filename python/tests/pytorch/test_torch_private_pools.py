@@ -165,19 +165,18 @@ def test_reuse_in_a_mempool_follows_a_recorded_stream(torch, block):
 def test_cudagraph_trees_record_replay_and_restore_a_checkpoint(torch, filled):
     from torch._inductor import cudagraph_trees as trees
 
-    def compiled(function):
-        options = {"device_index": 0, "is_backward": False, "is_inference": True}
-        return trees.cudagraphify_impl(
-            function, [filled(MIB, 0)], (), stack_traces=[None], **options
-        )
-
     def copy(inputs):
         return [inputs.pop().clone().clone()]
 
-    first, *branches = (compiled(copy) for _ in range(3))
+    def compiled(*static):
+        options = {"device_index": 0, "is_backward": False, "is_inference": True}
+        return trees.cudagraphify_impl(copy, [source], static, stack_traces=[None], **options)
+
+    source = filled(MIB, 0)
+    first, branches = compiled(0), (compiled(), compiled())
     for step in range(1, 9):
         torch.compiler.cudagraph_mark_step_begin()
-        (result,) = branches[step > 4](first([filled(MIB, step)]))
+        (result,) = branches[step > 4](first([source.copy_(filled(MIB, step))]))
         assert (result.cpu() == step).all()
         del result
     assert trees.get_container(0).tree_manager.debug_checkpointing_counter > 0
