@@ -2210,7 +2210,8 @@ weir_status weir_statistics_deserialize(const char *serialized, struct weir_stat
 /**
  * Promises that `stream` lives until it is unregistered, so that Weir need not ask the driver for
  * its id in each call. `flags` is 0 or `WEIR_STREAM_NEVER_CAPTURED`, which saves the other driver
- * call too. Breaking either promise can corrupt memory.
+ * call too. Breaking either promise can corrupt memory. Without the flag, Weir also sees every
+ * capture on the stream, and so never breaks one with a context-wide event.
  *
  * Registrations are counted, for the whole process. Once one lacks the flag, the stream is checked
  * for captures until the last has ended. The default handles 0, 1 and 2 are

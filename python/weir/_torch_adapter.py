@@ -1,5 +1,6 @@
 """Loads the adapter into PyTorch, and has the receivers of this process's tensors do so too."""
 
+import atexit
 import ctypes
 import functools
 import os
@@ -51,6 +52,7 @@ def serve_devices() -> bool:
         if not serve():
             return False
         _can_receive = True
+    atexit.register(load().weir_torch_notice_exit)
     _mark_handles()
     _keep_nccl_from_registering()
     return True
@@ -90,10 +92,11 @@ def _mark_handles() -> None:
 
 
 def _keep_nccl_from_registering() -> None:
-    """NCCL would go on using pages that Weir had moved. PyTorch does the same for its own."""
+    """A registration assumes that a segment is one piece of memory, which stays where it is."""
+    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
     for prefix in "TORCH_NCCL", "NCCL":
         name = f"{prefix}_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
         if os.environ.get(name, "0").lower() not in ("0", "n", "no", "f", "false"):
             os.environ[name] = "0"
-            message = f"{name} is turned off, since Weir's pages can move; register a MemPool"
+            message = f"{name} is turned off, since Weir's pages can move"
             warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -1,6 +1,6 @@
 //! Graph captures: which are open, when their graphs are gone, and what precedes what inside one.
 
-use super::Bound;
+use super::{Bound, registered};
 use crate::driver::{
     CaptureInfo, CaptureStatus, Context, Dependency, Device, Event, GraphNode, OwnedStream,
     Relaxed, Stream, front,
@@ -61,16 +61,18 @@ fn forget_ended(open: &mut Vec<Open>) {
     });
 }
 
-/// Whether a capture is known to be open on the context's device: one that Weir has seen, or one on
-/// a blocking stream, which bars the legacy stream. A primary context includes its green contexts.
-/// Under `weir run`, every capture of the process counts.
+/// Whether a capture is known to be open on the context's device: one that Weir has seen, one on a
+/// registered stream, or one on a blocking stream, which bars the legacy stream. A primary context
+/// includes its green contexts. Under `weir run`, every capture of the process counts.
 pub fn any_open(context: Context) -> bool {
     let mut open = OPEN.lock();
     forget_ended(&mut open);
     let legacy = || context.enter().and_then(|_entered| Stream::LEGACY.capture_status());
-    let is_here = |open: &Open| context.device().ok().is_none_or(|device| device == open.device);
+    let is_here = |other: Device| context.device().ok().is_none_or(|device| device == other);
+    let device_of = |stream: Stream| stream.context().and_then(Context::device).ok();
     front::any_capture_open()
-        || open.iter().any(is_here)
+        || open.iter().any(|open| is_here(open.device))
+        || registered::any_capturing(|stream| device_of(stream).is_none_or(is_here))
         || matches!(legacy(), Ok(CaptureStatus::Barred))
 }
 

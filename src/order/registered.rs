@@ -1,6 +1,6 @@
 //! Streams that their owners keep alive, so that the driver need not be asked what they are.
 
-use crate::driver::{Probe, Stream, StreamId, life};
+use crate::driver::{CaptureStatus, Probe, Stream, StreamId, life};
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
 use std::collections::BTreeMap;
@@ -116,6 +116,16 @@ pub fn register(stream: Stream, never_captured: bool) -> Result<()> {
     Set::of(stream).write(stream, Some(known));
     ANY.store(true, Ordering::Relaxed);
     Ok(())
+}
+
+/// Whether a registered stream that `is_here` is in a capture. The lock keeps them all alive.
+pub(super) fn any_capturing(is_here: impl Fn(Stream) -> bool) -> bool {
+    let all = REGISTERED.lock();
+    let mut streams =
+        all.iter().filter(|(_, known)| known.may_be_captured).map(|(&s, _)| Stream(s));
+    streams.any(|stream| {
+        stream.capture_status().is_ok_and(|status| status != CaptureStatus::None) && is_here(stream)
+    })
 }
 
 /// Gives the stream's id if that was its last registration.

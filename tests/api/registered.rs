@@ -126,3 +126,18 @@ fn the_last_unregister_fences_a_free_made_in_a_capture() {
     }
     assert!(pool.statistics().held_bytes <= 256 * MIB, "{:?}", pool.statistics());
 }
+
+#[test]
+fn a_trim_spares_a_capture_on_a_registered_stream_that_has_made_no_call() {
+    let _gpu = gpu();
+    let (pool, silent, captured) = (pool!(), Stream::new(), Stream::new());
+    pool.warm_up(&silent, KIB);
+    register(&captured, 0).unwrap();
+    let capture = captured.capture(CaptureMode::Global);
+    pool.trim(0);
+    assert!(capture.is_intact() && pool.statistics().held_bytes > 0);
+    capture.end();
+    pool.trim(0);
+    assert_eq!(pool.statistics().held_bytes, 0);
+    unregister(&captured).unwrap();
+}

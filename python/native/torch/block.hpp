@@ -47,8 +47,19 @@ class Block {
     }
   }
 
-  /// For a block whose owner waits for the whole device before it is freed.
-  void forget_stream() { stream_ = {}; }
+  /// Just before the free, with the stream that is current then.
+  ///
+  /// PyTorch's own allocator gives a block to no stream but the one that made it, and programs
+  /// count on that in place of record_stream. Weir gives it to any, so it must follow the likely
+  /// user too.
+  void end_on(Stream current) {
+    if (stream_.life == Stream::none || current.life == Stream::none) return;
+    if (current.handle == stream_.handle) {
+      stream_.life = Stream::lasting;
+    } else if (current.life == Stream::lasting) {
+      weir_record_stream(resource(), current.handle, ptr_);
+    }
+  }
 
   void* ptr() const { return ptr_; }
   std::size_t bytes() const { return bytes_; }

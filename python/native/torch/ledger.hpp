@@ -53,17 +53,18 @@ class Ledger {
   }
 
   /// Gives the block's size, or 0 if it is not here.
-  std::size_t free(void* ptr, const Context& context = {}) {
+  std::size_t free(void* ptr, const Context& context = {}, Stream current = {}) {
     std::unique_lock lock(mutex_);
-    const auto node = blocks_.extract(ptr);
+    auto node = blocks_.extract(ptr);
     if (!node) return 0;
-    const Entry& entry = node.mapped();
+    Entry& entry = node.mapped();
     const std::size_t bytes = entry.block.bytes();
     counts_.for_block(bytes, [](Tally& tally, std::int64_t amount) { tally.remove(amount); });
     tell(Event::freed, entry, context ? context : entry.context);
     if (!entry.is_in_pool) tell(Event::segment_freed, entry, context ? context : entry.context);
     strike(entry);
     lock.unlock();
+    entry.block.end_on(current);
     return bytes;
   }
 
@@ -134,6 +135,15 @@ class Ledger {
       }
     }
     count_reserved();
+  }
+
+  /// For a block that PyTorch's own allocator is about to make and free for Weir's sake.
+  void overlook_block_of_pytorch(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    of_pytorch_.for_block(bytes, [](Tally& tally, std::int64_t amount) {
+      tally.add(amount);
+      tally.remove(amount);
+    });
   }
 
   /// Gives the counts as they are after `change`.

@@ -12,9 +12,7 @@ namespace {
 PerDevice<Ledger>& ledgers = *new PerDevice<Ledger>;
 
 bool all_devices_are_peers_of(int device) {
-  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  const auto can_access =
-      reinterpret_cast<int (*)(int*, int, int)>(dlsym(driver, "cuDeviceCanAccessPeer"));
+  const auto can_access = driver_function<int(int*, int, int)>("cuDeviceCanAccessPeer");
   int can = 1;
   // The driver refuses the ordinal after the last.
   for (int other = 0; can; ++other) {

@@ -3,6 +3,7 @@
 // Python.
 #pragma once
 
+#include <dlfcn.h>
 #include <weir/weir.h>
 
 #include <atomic>
@@ -29,6 +30,12 @@ struct Failure : std::runtime_error {
 
 inline void check(weir_status status) {
   if (status != WEIR_OK) throw Failure(status);
+}
+
+/// Once Weir has loaded the driver.
+template <class Function>
+Function* driver_function(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), name));
 }
 
 /// An owned resource.
@@ -169,10 +176,16 @@ class Servers {
     return std::max<std::size_t>(fraction * total, 1);
   }
 
-  /// PyTorch opens what is not in a pool by itself.
+  /// PyTorch opens plain device memory by itself.
   static void open(const Server& server, int peer) {
     const weir_status status = weir_pool_enable_peer_access(server.ref(), peer);
     if (status != WEIR_ERROR_UNSUPPORTED && status != WEIR_ERROR_INVALID_ARGUMENT) check(status);
+    void* driver_pool = nullptr;
+    if (weir_driver_pool_get_pool_handle(server.ref(), &driver_pool) != WEIR_OK) return;
+    // A CUmemAccessDesc: this device may read and write.
+    const int access[] = {1, peer, 3};
+    driver_function<int(void*, const int*, std::size_t)>("cuMemPoolSetAccess")(driver_pool, access,
+                                                                               1);
   }
 
   /// Weir asks a followed library for its resource after every change of its own. This one has

@@ -217,3 +217,35 @@ def test_threads_that_call_python_from_a_resource_all_finish(torch, block, pool)
     assert len(finished) == 4
     pools.clear()
     cached.clear()
+
+
+def test_empty_cache_waits_for_a_stream_that_was_not_recorded(torch, filled, block):
+    tensor, result = filled(32 * MIB, 7), block(32 * MIB)
+    torch.cuda.synchronize()
+    read_late(torch, tensor, torch.cuda.Stream(), result)
+    del tensor
+    torch.cuda.empty_cache()
+    assert (result.cpu() == 7).all()
+
+
+def test_no_third_stream_gets_a_tensor_that_the_current_one_still_reads(torch, block, pool):
+    pool.max_size = 64 * MIB
+    main, loader, third = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.Stream()
+    result = block(32 * MIB)
+    with torch.cuda.stream(loader):
+        weights = block(32 * MIB).fill_(7)
+    main.wait_stream(loader)
+    read_late(torch, weights, main, result)
+    del weights
+    with torch.cuda.stream(third):
+        block(32 * MIB).fill_(9)
+    assert (result.cpu() == 7).all()
+
+
+def test_an_external_stream_for_each_task_does_not_grow_the_pool(torch, block, cuda):
+    for _ in range(30):
+        stream = cuda.stream()
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream.handle)):
+            block(32 * MIB)
+        stream.synchronize()
+    assert torch.cuda.max_memory_reserved() <= 64 * MIB

@@ -2,7 +2,6 @@
 
 import gc
 import threading
-import time
 
 import pytest
 import weir
@@ -31,9 +30,7 @@ def test_graphs_that_share_a_pool_share_its_memory_and_give_it_back(torch, fille
 
     del graphs, graph, result, later, source
     gc.collect()
-    deadline = time.monotonic() + 10
-    while pool.statistics().held_bytes and time.monotonic() < deadline:
-        torch.cuda.empty_cache()
+    torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() == 0
 
 
@@ -48,16 +45,13 @@ def test_the_limit_binds_a_capture_which_survives_the_failure(torch, block, fill
     assert (result.cpu() == 3).all()
 
 
-def test_another_threads_failure_spares_a_capture_that_only_reuses_segments(
-    torch, block, filled, pool
-):
+@pytest.mark.parametrize("is_external", [False, True])
+def test_another_threads_failure_spares_a_capture(torch, block, filled, pool, cuda, is_external):
     pool.max_size = 64 * MIB
-    source, shared, failures = filled(MIB, 3), torch.cuda.graph_pool_handle(), []
-    first = copying_graph(torch, source, pool=shared)
-    side = torch.cuda.Stream()
+    source, result, failures, own = filled(MIB, 3), block(MIB), [], cuda.stream()
 
     def run_out():
-        with torch.cuda.stream(side):
+        with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(600):
                 block(1000)
         with torch.cuda.stream(torch.cuda.Stream()), pytest.raises(torch.OutOfMemoryError) as error:
@@ -65,20 +59,24 @@ def test_another_threads_failure_spares_a_capture_that_only_reuses_segments(
         failures.append(error.type)
         torch.cuda.empty_cache()
 
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, pool=shared, capture_error_mode="thread_local"):
-        result = source.clone()
+    graph, stream = (
+        torch.cuda.CUDAGraph(),
+        torch.cuda.ExternalStream(own.handle) if is_external else None,
+    )
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        # A capture on an external stream is known from its first allocation.
+        result.copy_(source.clone() if is_external else source)
         (thread := threading.Thread(target=run_out)).start()
         thread.join()
     graph.replay()
-    assert failures and first and (result.cpu() == 3).all()
+    assert failures and (result.cpu() == 3).all()
 
 
 def test_a_dead_graphs_pool_makes_room_for_a_tensor(torch, block, filled, pool):
     pool.max_size = 96 * MIB
-    copying_graph(torch, filled(32 * MIB, 1))
-    gc.collect()
-    time.sleep(0.1)
+    source = filled(32 * MIB, 1)
+    copying_graph(torch, source)[0].replay()
+    del source
     assert block(90 * MIB).numel() == 90 * MIB
     assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
 
@@ -181,3 +179,39 @@ def test_cudagraph_trees_record_replay_and_restore_a_checkpoint(torch, filled):
         del result
     assert trees.get_container(0).tree_manager.debug_checkpointing_counter > 0
     trees.reset_cudagraph_trees()
+
+
+def test_a_mempool_reuses_a_block_once_its_recorded_stream_is_done(torch, block):
+    side, private = torch.cuda.Stream(), torch.cuda.MemPool()
+    for _ in range(10):
+        with torch.cuda.use_mem_pool(private):
+            block(16 * MIB).record_stream(side)
+        torch.cuda.synchronize()
+    assert len(private.snapshot()) == 1
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == 10
+
+
+def test_idle_memory_goes_back_inside_a_mempool(torch, block, filled, pool):
+    pool.max_size = 96 * MIB
+    copying_graph(torch, filled(32 * MIB, 1))
+    private = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(private):
+        tensor = block(80 * MIB)
+        torch.cuda.empty_cache()
+        assert pool.statistics().cached_bytes < 8 * MIB
+    del tensor
+
+
+def test_a_mempools_own_allocator_gets_weirs_idle_memory(torch, block, pool, since):
+    since(16)
+
+    def allocate(nbytes, device, stream):
+        return None if pool.statistics().held_bytes else other.allocate_sync(nbytes)
+
+    other = weir.DeviceResource()
+    private = torch.cuda.MemPool.from_py_allocator(
+        allocate, lambda p, n, *_: other.deallocate_sync(p, n)
+    )
+    block(64 * MIB)
+    with torch.cuda.use_mem_pool(private):
+        assert block(32 * MIB).numel() == 32 * MIB

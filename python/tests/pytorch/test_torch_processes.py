@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import weir
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 
@@ -133,3 +134,39 @@ def test_tensors_cross_to_a_process_that_has_not_installed_weir(arrival):
     command = sys.executable, PROGRAMS / "torch_receiver.py", arrival
     result = subprocess.run(command, capture_output=True, text=True, timeout=110)
     assert result.stdout == "native 990 0\n" * 2 + "0 0\n", result.stderr
+
+
+def test_a_capture_works_where_expandable_segments_are_asked_for(run_python):
+    code = """
+        import torch, weir
+        weir.torch.install()
+        source, graph = torch.ones(4).cuda(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = source.clone()
+        graph.replay()
+        print(result.cpu().sum().item())
+    """
+    assert run_python(code, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True").stdout == "4.0\n"
+
+
+def test_a_peer_can_copy_from_a_driver_pool(filled, cuda):
+    if cuda.device_count < 2:
+        pytest.skip("needs two devices")
+    for device in 0, 1:
+        weir.set_current_resource(weir.DriverPool(device))
+    assert (filled(1 << 20, 3).to(1).cpu() == 3).all()
+
+
+def test_an_external_stream_may_be_current_and_gone_at_exit(run_python):
+    code = """
+        import atexit, ctypes, torch, weir
+        driver, stream, kept = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), []
+        atexit.register(lambda: (driver.cuStreamDestroy_v2(stream), kept.clear(), print("freed")))
+        weir.torch.install()
+        torch.cuda.synchronize()
+        assert driver.cuStreamCreate(ctypes.byref(stream), 1) == 0
+        torch.cuda.set_stream(torch.cuda.ExternalStream(stream.value))
+        kept.append(torch.ones(4).cuda())
+    """
+    result = run_python(code)
+    assert result.stdout == "freed\n" and "fault" not in result.stderr

@@ -32,3 +32,5 @@ ENTRY weir_status weir_torch_serve_pinned(weir_resource_ref resource) noexcept {
   at::setHostAllocator(c10::kCUDA, &allocator, 1);
   return WEIR_OK;
 }
+
+ENTRY void weir_torch_notice_exit() noexcept { CurrentStream::notice_exit(); }

@@ -26,16 +26,37 @@ class Device {
   void* allocate(size_t bytes, Stream stream, MakeRoom make_room) {
     for (bool is_retry = false;; is_retry = true) {
       try {
-        if (void* ptr = pools.allocate(bytes, stream)) return ptr;
+        if (void* ptr = pools.allocate(bytes, stream.handle)) return ptr;
         return allocate_from_weir(bytes, stream);
       } catch (const Failure& failure) {
         TORCH_CHECK(failure.is_out_of_memory(), failure.what());
-        if (void* ptr = pools.has_routes() ? nullptr : pools.borrow(bytes, stream.handle))
-          return ptr;
+        void* const borrowed =
+            pools.routes().is_empty() ? pools.borrow(bytes, stream.handle) : nullptr;
+        if (borrowed) return borrowed;
         if (is_retry || !make_room()) fail(bytes, stream, failure);
-        ledger.update_counts([](Counts& counts) { ++counts.retries; });
+      } catch (const c10::OutOfMemoryError&) {
+        // A MemPool's own allocator has found the card full, perhaps of Weir's idle memory.
+        if (is_retry || pools.routes().may_be_capturing()) throw;
+        make_room();
+        trim();
       }
+      ledger.update_counts([](Counts& counts) { ++counts.retries; });
     }
+  }
+
+  /// Programs count on empty_cache() waiting for every stream before it unmaps, as cudaFree does.
+  /// As in PyTorch, the cache stays while a capture may be open.
+  void trim() {
+    const auto tallies = ledger.counts().tallies;
+    const bool has_idle = tallies[Counts::reserved_bytes][Counts::all].current >
+                          tallies[Counts::bytes][Counts::all].current;
+    if (pools.routes().may_be_capturing()) return;
+    if (has_idle) {
+      const c10::cuda::CUDAGuard on_device(index);
+      C10_CUDA_CHECK(cudaDeviceSynchronize());
+    }
+    ledger.servers.trim();
+    ledger.counts();
   }
 
   /// This and `free` give false if the block is not one of Weir's on this device.
@@ -47,7 +68,7 @@ class Device {
 
   bool free(void* ptr, const Context& context) {
     guests_.wait_for_those_of(ptr, index);
-    const size_t bytes = ledger.free(ptr, context);
+    const size_t bytes = ledger.free(ptr, context, likely_user());
     if (bytes == 0) return false;
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(ptr));
@@ -104,6 +125,14 @@ class Device {
   }
 
  private:
+  /// A capturing stream would keep the block for its graph's whole life.
+  Stream likely_user() const {
+    const Stream current = CurrentStream::at_free(index);
+    const bool is_unsure = current.handle && !pools.routes().is_empty();
+    return is_unsure && (current.life != Stream::lasting || is_capturing(current.handle)) ? Stream{}
+                                                                                          : current;
+  }
+
   void* allocate_from_weir(size_t bytes, Stream stream) {
     void* ptr = ledger.allocate(bytes, kAlignment, stream, history_.gather(RecordContext::STATE));
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {

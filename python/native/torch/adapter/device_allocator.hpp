@@ -37,18 +37,18 @@ class DeviceAllocator final : public Receiver {
 
   c10::DataPtr allocate(size_t bytes) override {
     if (!is_caching()) return next.allocate(bytes);
-    const CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-    void* ptr = serve(bytes, stream.device_index(), Stream::with_id(stream.stream(), stream.id()));
-    return {ptr, ptr, deleter, stream.device()};
+    const DeviceIndex index = c10::cuda::current_device();
+    void* ptr = serve(bytes, index, CurrentStream::get(index));
+    return {ptr, ptr, deleter, {c10::kCUDA, index}};
   }
 
   void* raw_alloc(size_t bytes) override { return allocate(bytes).release_context(); }
 
   void* raw_alloc_with_stream(size_t bytes, cudaStream_t handle) override {
     if (!is_caching()) return next.raw_alloc_with_stream(bytes, handle);
-    const CUDAStream current = c10::cuda::getCurrentCUDAStream();
-    const auto id = current.stream() == handle ? current.id() : 0;
-    return serve(bytes, current.device_index(), Stream::with_id(handle, id));
+    const DeviceIndex index = c10::cuda::current_device();
+    const Stream current = CurrentStream::get(index);
+    return serve(bytes, index, current.handle == handle ? current : Stream::with_id(handle, 0));
   }
 
   void raw_delete(void* ptr) override {
@@ -89,14 +89,9 @@ class DeviceAllocator final : public Receiver {
 
   // Limits.
 
-  /// As in PyTorch, the cache stays while a capture may be open.
   void emptyCache(MempoolId_t pool) override {
     release_private_pools(pool);
-    if (pool != MempoolId_t{}) return;
-    devices_.for_each([](Device& it) {
-      if (!it.pools.has_routes()) it.ledger.servers.trim();
-      it.ledger.counts();
-    });
+    if (pool == MempoolId_t{}) devices_.for_each([](Device& it) { it.trim(); });
   }
 
   void cacheInfo(DeviceIndex index, size_t* largest) override { *largest = device(index).room(); }
@@ -307,7 +302,7 @@ class DeviceAllocator final : public Receiver {
     bool any = false;
     auto& callbacks = *c10::FreeCudaMemoryCallbacksRegistry();
     for (const std::string& name : callbacks.Keys()) any |= callbacks.Create(name)->Execute();
-    if (devices_.find([](Device& it) { return it.pools.has_routes(); })) return any;
+    if (devices_.find([](Device& it) { return it.pools.routes().may_be_capturing(); })) return any;
     return release_private_pools({}) || any;
   }
 

@@ -5,12 +5,16 @@
 // GIL, whose holder may be waiting for that lock, so Weir is called only before or after.
 #pragma once
 
+#include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/ScopeExit.h>
 
 #include <set>
+#include <thread>
 
+#include "current_stream.hpp"
 #include "figures.hpp"
+#include "routes.hpp"
 
 namespace weir::torch {
 
@@ -27,42 +31,40 @@ class PrivatePools {
     const PoolAllocator weirs(&source_, [](void*) {});
 #else
     const PoolAllocator weirs = &source_;
+    // These releases refuse the setting in a pool that has an allocator. It does nothing under
+    // Weir.
+    if (caching::CUDAAllocatorConfig::expandable_segments()) {
+      caching::setAllocatorSettings("expandable_segments:False");
+    }
 #endif
     pytorch_.createOrIncrefPool(device_, pool, users || exists(pool) ? users : weirs);
   }
 
   void begin_route(MempoolId_t pool, DeviceForwarder::Filter filter) {
+    if (PYTORCH_MINOR < 13 && routes_.is_empty()) notice_finished_streams();
     create_or_retain(pool, nullptr);
-    const auto release = c10::make_scope_exit([&] { pytorch_.releasePool(device_, pool); });
-    // PyTorch owns the route, so it ends here exactly when it does there.
-    const auto route = std::make_shared<Route>(std::move(filter));
+    const auto release = c10::make_scope_exit([&] {
+      pytorch_.releasePool(device_, pool);
+      routes_.forget_ended();
+    });
     pytorch_.beginAllocateToPool(device_, pool,
-                                 [route](cudaStream_t s) { return route->filter(s); });
-    const std::lock_guard lock(mutex_);
-    routes_.push_back(route);
-    has_routes_ = true;
+                                 routes_.begin(std::move(filter), CurrentStream::get(device_)));
   }
 
   void end_route(MempoolId_t pool) {
     pytorch_.endAllocateToPool(device_, pool);
+    routes_.forget_ended();
     count();
-    const std::lock_guard lock(mutex_);
-    const auto has_ended = [](const auto& route) { return route.expired(); };
-    routes_.erase(std::remove_if(routes_.begin(), routes_.end(), has_ended), routes_.end());
-    has_routes_ = !routes_.empty();
   }
 
-  /// If so, a capture may be open.
-  bool has_routes() const { return has_routes_; }
+  const Routes& routes() const { return routes_; }
 
   /// Null unless this stream's allocations go to a private pool now.
-  void* allocate(size_t bytes, Stream stream) {
-    const auto route = has_routes_ ? route_of(stream.handle) : nullptr;
-    if (!route) return nullptr;
+  void* allocate(size_t bytes, cudaStream_t stream) {
+    if (!routes_.leads_away(stream, ledger_.servers)) return nullptr;
     size_t wanted = 0;
-    void* ptr = ask_pytorch(bytes, stream.handle, std::nullopt, wanted);
-    while (!ptr) ptr = ask_pytorch(bytes, stream.handle, make_segment(wanted, stream), wanted);
-    if (!route->is_known && is_capturing(stream.handle)) route->is_known = make_known(stream, ptr);
+    void* ptr = ask_pytorch(bytes, stream, std::nullopt, wanted);
+    while (!ptr) ptr = ask_pytorch(bytes, stream, make_segment(wanted), wanted);
     return ptr;
   }
 
@@ -94,8 +96,10 @@ class PrivatePools {
   /// Frees the segments that PyTorch has given back, and says whether there were any. As cudaFree
   /// does, it waits for the device, so it does nothing while a capture may be open.
   bool free_returned() {
-    std::vector<Block> returned;
-    if (const std::lock_guard lock(mutex_); !has_routes_) std::swap(returned, returned_);
+    if (routes_.may_be_capturing()) return false;
+    std::unique_lock lock(mutex_);
+    const std::vector<Block> returned = std::exchange(returned_, {});
+    lock.unlock();
     if (returned.empty()) return false;
     const c10::cuda::CUDAGuard on_device(device_);
     C10_CUDA_CHECK_WARN(cudaDeviceSynchronize());
@@ -106,14 +110,6 @@ class PrivatePools {
   void count() { ledger_.add_counts_of_pytorch(counts_of(pytorch_.getDeviceStats(device_))); }
 
  private:
-  struct Route {
-    explicit Route(DeviceForwarder::Filter filter) : filter(std::move(filter)) {}
-
-    const DeviceForwarder::Filter filter;
-    /// Whether Weir has seen its capture.
-    std::atomic<bool> is_known{false};
-  };
-
   /// It passes through PyTorch's allocator, which has changed nothing by then.
   struct SegmentWanted {
     size_t bytes;
@@ -126,7 +122,7 @@ class PrivatePools {
         : DeviceForwarder(pytorch), pools_(pools) {}
 
     void* raw_alloc(size_t bytes) override {
-      if (!offer_) return lend(pools_.make_segment(bytes, {}));
+      if (!offer_) return lend(pools_.make_segment(bytes));
       if (!*offer_ || (*offer_)->bytes() != bytes) throw SegmentWanted{bytes};
       return lend(*std::exchange(*offer_, std::nullopt));
     }
@@ -165,41 +161,26 @@ class PrivatePools {
     }
   }
 
-  /// Like cudaMalloc's memory, it is usable on any stream.
-  Block make_segment(size_t bytes, Stream stream) {
-    const bool in_capture = stream.life != Stream::none && is_capturing(stream.handle);
-    Block segment(ledger_.servers.current(), bytes, 2 << 20,
-                  in_capture ? Stream{stream.handle, Stream::lasting} : Stream{});
-    segment.forget_stream();
+  /// Like cudaMalloc's memory, it is usable on any stream, and PyTorch knows when graphs are done
+  /// with it.
+  Block make_segment(size_t bytes) {
+    const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+    Block segment(ledger_.servers.current(), bytes, 2 << 20, {});
     // Listing the pool's new pages can wait for other threads, so it too comes before PyTorch's
     // lock.
     ledger_.counts();
     return segment;
   }
 
-  /// A capture that only reuses segments would never call Weir, which could then break it with a
-  /// context fence.
-  bool make_known(Stream stream, void* block) const {
-    const auto segment = ledger_.find_lent(block);
-    if (!segment) return false;
-    const auto record =
-        stream.life == Stream::lasting ? weir_record_stream : weir_record_stream_weak;
-    record(segment->server->ref(), stream.handle, reinterpret_cast<void*>(segment->range.start));
-    return true;
-  }
-
-  static bool is_capturing(cudaStream_t stream) {
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    if (stream) C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
-    return status == cudaStreamCaptureStatusActive;
-  }
-
-  std::shared_ptr<Route> route_of(cudaStream_t stream) {
-    const std::lock_guard lock(mutex_);
-    for (auto known = routes_.rbegin(); known != routes_.rend(); ++known) {
-      if (auto route = known->lock(); route && route->filter(stream)) return route;
-    }
-    return nullptr;
+  /// Before 2.13, a block that was freed after record_stream becomes idle only in an allocation
+  /// outside every route, and PyTorch's allocator is given none but this.
+  void notice_finished_streams() {
+    const DeviceStats stats = pytorch_.getDeviceStats(device_);
+    if (stats.active[0].current == stats.allocation[0].current) return;
+    const c10::cuda::CUDAGuard on_device(device_);
+    ledger_.overlook_block_of_pytorch(1);
+    pytorch_.raw_delete(pytorch_.raw_alloc_with_stream(1, nullptr));
+    count();
   }
 
   /// PyTorch has no call for this that does not throw.
@@ -230,12 +211,11 @@ class PrivatePools {
   caching::CUDAAllocator& pytorch_;
   Ledger& ledger_;
   Source source_;
-  std::atomic<bool> has_routes_{false};
+  Routes routes_;
 
   /// It is taken before PyTorch's lock, and `mutex_` after.
   std::mutex creation_;
   std::mutex mutex_;
-  std::vector<std::weak_ptr<Route>> routes_;
   std::set<MempoolId_t> lenders_;
   std::vector<Block> returned_;
 };
