@@ -33,9 +33,7 @@ class PrivatePools {
     const PoolAllocator weirs = &source_;
     // These releases refuse the setting in a pool that has an allocator. It does nothing under
     // Weir.
-    if (caching::CUDAAllocatorConfig::expandable_segments()) {
-      caching::setAllocatorSettings("expandable_segments:False");
-    }
+    caching::setAllocatorSettings("expandable_segments:False");
 #endif
     pytorch_.createOrIncrefPool(device_, pool, users || exists(pool) ? users : weirs);
   }

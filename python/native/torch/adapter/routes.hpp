@@ -22,7 +22,8 @@ class Routes {
   Filter begin(Filter filter, Stream current) {
     const std::lock_guard lock(mutex_);
     // Weir sees every capture on a registered stream.
-    if (current.handle && current.life == Stream::lasting && registered_.count(current.handle) == 0 &&
+    if (current.handle && current.life == Stream::lasting &&
+        registered_.count(current.handle) == 0 &&
         weir_stream_register(current.handle, 0) == WEIR_OK) {
       registered_.insert(current.handle);
     }
@@ -43,7 +44,8 @@ class Routes {
 
   bool may_be_capturing() const {
     const auto may_be = [](const Route& route) {
-      return route.has_captured || route.origin.life != Stream::lasting || is_capturing(route.origin.handle);
+      return route.has_captured || route.origin.life != Stream::lasting ||
+             is_capturing(route.origin.handle);
     };
     return find(may_be) != nullptr;
   }
