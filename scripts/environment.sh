@@ -118,6 +118,15 @@ need() {
     done
 }
 
+# apt fails, rather than waits, beside another of its runs.
+install_from_debian() (
+    mkdir -p "$WEIR_TOOLS"
+    exec 9>"$WEIR_TOOLS/apt.lock"
+    flock 9
+    quietly apt-get update
+    quietly apt-get install --yes --no-install-recommends "$1"
+)
+
 # need_from_debian PROGRAM PACKAGE: for a tool that has no wheel. Only root can install it; for anyone
 # else the check ends as skipped.
 need_from_debian() {
@@ -126,8 +135,7 @@ need_from_debian() {
         echo "Skipped: $1 is not installed. On Debian and Ubuntu it is in the package $2."
         exit 77
     fi
-    quietly apt-get update
-    quietly apt-get install --yes --no-install-recommends "$2"
+    install_from_debian "$2"
 }
 
 # installed_weir release|debug: prints $WEIR_PREFIX if it is set, or else installs this checkout.

@@ -29,7 +29,7 @@ OPTIONAL = re.compile(
        |weir_(statistics_adaptor_(push|pop|close)_scope|memory_scope_pop|pool_trim)\ out
        |weir_memory_scope_pop\ statistics | weir_pool_pause\ directory
        |weir_(buffer_create_copy|current_resource_set)\ resource | weir_resource_get_property\ value
-       |weir_buffer_destroy_on\ buffer""",
+       |weir_buffer_destroy_on\ buffer | weir_pool_next_held_range\ from""",
     re.VERBOSE,
 )
 # The numbers whose extreme values no call can honour.
