@@ -39,7 +39,7 @@ pub use block::{
 };
 pub use copy::copy;
 pub use memory_type::*;
-pub use options::{DiskSettings, Settings};
+pub use options::{DiskSettings, HostSettings, Settings};
 pub(crate) use options::{host_memory_per_device, option_value};
 pub use record::MemoryRecord;
 pub use report_entry::*;
@@ -134,7 +134,15 @@ pub fn home_of(device: ResourceRef<'_>) -> Result<Home> {
 
 impl BufferResource {
     pub fn create(device: ResourceRef<'_>, settings: Settings) -> Result<Arc<Owner>> {
-        let Settings { device_limit, pinned, spill_check, stream_count, statistics, .. } = settings;
+        Self::with_host(device, settings, HostSettings::default())
+    }
+
+    pub fn with_host(
+        device: ResourceRef<'_>,
+        settings: Settings,
+        host: HostSettings,
+    ) -> Result<Arc<Owner>> {
+        let Settings { device_limit, pinned, spill_check, stream_count, statistics } = settings;
         refuse_if(
             !(1..=MOST_STREAMS).contains(&stream_count),
             &format!("a stream pool has 1 to {MOST_STREAMS} streams, not {stream_count}"),
@@ -146,12 +154,12 @@ impl BufferResource {
         };
         let streams = (0..stream_count).map(|_| OwnedStream::new(home.context));
         let (streams, routes) = (streams.collect::<Result<_>>()?, Routes::new(home.context)?);
-        let store = settings.disk.map(|disk| disk.open(home.context)).transpose()?;
+        let store = host.disk.map(|disk| disk.open(home.context)).transpose()?;
         let pinned = pinned.map(|properties| pinned_pool(&properties, home)).transpose()?;
         let device = device.promote()?;
         let period = spill_check.unwrap_or_default();
         let checker = Worker::new("weir-spill", period, Self::check_pressure);
-        let host_limit = settings.host_limit.unwrap_or(i64::MAX);
+        let host_limit = host.limit.unwrap_or(i64::MAX);
         let shell = Arc::new(Owner(OnceCell::new()));
         let owner = Arc::downgrade(&shell);
         shell.0.get_or_init(|| {
@@ -168,7 +176,7 @@ impl BufferResource {
                 ];
                 Self {
                     tiers,
-                    shares_host_limit: settings.host_limit.is_some(),
+                    shares_host_limit: host.limit.is_some(),
                     store,
                     shelf: Shelf::default(),
                     routes,

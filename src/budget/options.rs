@@ -26,14 +26,20 @@ const DEFAULTS: [(&str, &str); 11] = [
     ("statistics", "false"),
 ];
 
+/// Callers write every field out, so a new one would break them.
 pub struct Settings {
     pub device_limit: i64,
     pub pinned: Option<PoolProperties>,
     pub spill_check: Option<Duration>,
     pub stream_count: usize,
     pub statistics: Statistics,
+}
+
+/// How much the host takes of what is spilled, and where the rest goes. By default it takes all.
+#[derive(Default)]
+pub struct HostSettings {
     /// For the spillable buffers in pinned and pageable memory together.
-    pub host_limit: Option<i64>,
+    pub limit: Option<i64>,
     pub disk: Option<DiskSettings>,
 }
 
@@ -206,16 +212,21 @@ impl Settings {
     /// A key that is not given is read from its `WEIR_` variable, and then has its default.
     pub fn from_options(given: &[(String, String)], device: Device) -> Result<Self> {
         let options = Options::new(given)?;
-        let (device_limit, share) = (options.device_limit(device)?, host_memory_per_device()?);
         Ok(Self {
-            device_limit,
-            pinned: options.pinned(share)?,
-            host_limit: options.host_limit(share)?,
-            disk: options.disk()?,
+            device_limit: options.device_limit(device)?,
+            pinned: options.pinned(host_memory_per_device()?)?,
             spill_check: options.duration("periodic_spill_check")?,
             stream_count: options.stream_count()?,
             statistics: Statistics::new(options.flag("statistics")?),
         })
+    }
+}
+
+impl HostSettings {
+    /// Reads the keys that [`Settings::from_options`] leaves.
+    pub fn from_options(given: &[(String, String)]) -> Result<Self> {
+        let options = Options::new(given)?;
+        Ok(Self { limit: options.host_limit(host_memory_per_device()?)?, disk: options.disk()? })
     }
 }
 

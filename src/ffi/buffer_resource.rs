@@ -3,7 +3,8 @@
 use super::buffer::object;
 use super::convert::{RawRef, answer, answer_pointer, borrow, create, fill};
 use crate::budget::{
-    self, Balance, BufferResource, MemoryType, MemoryTypeCode, Owner, Settings, Statistics,
+    self, Balance, BufferResource, HostSettings, MemoryType, MemoryTypeCode, Owner, Settings,
+    Statistics,
 };
 use crate::driver::{Device, Stream};
 use crate::error::{Result, Status, guard};
@@ -49,8 +50,6 @@ pub unsafe extern "C" fn weir_buffer_resource_create(
             stream_count,
             statistics: borrow(statistics, "statistics")
                 .map_or_else(|_| Statistics::new(false), Clone::clone),
-            host_limit: None,
-            disk: None,
         };
         BufferResource::create(device.get()?, settings)
     })
@@ -106,7 +105,7 @@ pub unsafe extern "C" fn weir_buffer_resource_from_options_sharing(
         if let Ok(statistics) = borrow(statistics, "statistics") {
             settings.statistics = statistics.clone();
         }
-        BufferResource::create(device, settings)
+        BufferResource::with_host(device, settings, HostSettings::from_options(&given)?)
     })
 }
 

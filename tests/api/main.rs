@@ -28,6 +28,7 @@ mod pool_properties;
 mod properties;
 mod registered;
 mod remapping;
+mod rust_callers;
 mod shared_blocks;
 mod sharing;
 mod sizeless;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use weir_interleavings::budget::{
-    BufferResource, DiskSettings, MemoryType, Owner, Settings, Spillable, Statistics,
+    BufferResource, DiskSettings, HostSettings, MemoryType, Owner, Settings, Spillable, Statistics,
     WEIR_LOCATION_DEVICE,
 };
 use weir_interleavings::buffer::Buffer;
@@ -26,6 +26,8 @@ const BUFFERS: usize = 4;
 /// The device holds this many buffers, and no contest holds more at once.
 const ROOM: usize = 2;
 
+type Setup = (Settings, HostSettings);
+
 /// Buffers 0 and 1 start spilled.
 struct Contest {
     whole: Arc<Owner>,
@@ -34,9 +36,9 @@ struct Contest {
 }
 
 impl Contest {
-    fn new(settings: Settings) -> Self {
+    fn new((settings, host): Setup) -> Self {
         let pool = AnyResource::new(Pool::device(&PoolProperties::default()).unwrap());
-        let whole = BufferResource::create(pool.as_ref(), settings).unwrap();
+        let whole = BufferResource::with_host(pool.as_ref(), settings, host).unwrap();
         let streams = [(); 3].map(|()| Stream::new());
         let buffers = std::array::from_fn(|index| {
             let mut room = whole.reserve_and_spill(BYTES, false).unwrap();
@@ -90,32 +92,32 @@ fn until(condition: impl Fn() -> bool) {
     }
 }
 
-fn pageable() -> Settings {
-    Settings {
+fn pageable() -> Setup {
+    let settings = Settings {
         device_limit: (ROOM * BYTES) as i64,
         pinned: None,
         spill_check: None,
         stream_count: 1,
         statistics: Statistics::new(false),
-        host_limit: None,
-        disk: None,
-    }
+    };
+    (settings, HostSettings::default())
 }
 
-fn pinned() -> Settings {
-    Settings { pinned: Some(PoolProperties::default()), ..pageable() }
+fn pinned() -> Setup {
+    (Settings { pinned: Some(PoolProperties::default()), ..pageable().0 }, HostSettings::default())
 }
 
-fn checked() -> Settings {
-    Settings { spill_check: Some(Duration::from_millis(1)), ..pinned() }
+fn checked() -> Setup {
+    let spill_check = Some(Duration::from_millis(1));
+    (Settings { spill_check, ..pinned().0 }, HostSettings::default())
 }
 
-fn with_a_disk() -> Settings {
+fn with_a_disk() -> Setup {
     let disk = DiskSettings { directory: env!("CARGO_TARGET_TMPDIR").into(), limit: MIB };
-    Settings { host_limit: Some(BYTES as i64), disk: Some(disk), ..pinned() }
+    (pinned().0, HostSettings { limit: Some(BYTES as i64), disk: Some(disk) })
 }
 
-fn explore(settings: fn() -> Settings, contestants: &'static [fn(&Contest)]) {
+fn explore(settings: fn() -> Setup, contestants: &'static [fn(&Contest)]) {
     let Some((_gpu, sim)) = simulator() else { return };
     sim.set("background", 0);
     let execution = move || {
