@@ -1,22 +1,17 @@
 """Runs a program under `weir run` with and without a report by turns, and gives the difference."""
 
-import argparse
 import os
 import statistics
 import tempfile
 from collections import defaultdict
 
-from compare import Samples, measure, spread, verdict
+from compare import Samples, measure, parse_arguments, spread, verdict
 
 ADDED_US = 5.0
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weir")
-    parser.add_argument("program")
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__)
     plain: Samples = defaultdict(list)
     recorded: Samples = defaultdict(list)
     with tempfile.NamedTemporaryFile(suffix=".html") as page:

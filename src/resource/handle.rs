@@ -260,11 +260,14 @@ impl<'a> ResourceRef<'a> {
 
     /// The owning device, for a resource that has one.
     pub fn home(self) -> Result<Option<Home>> {
+        self.ordinal()?.map(|ordinal| Home::new(Device::new(ordinal)?)).transpose()
+    }
+
+    /// The device that the resource names. Unlike `home`, this starts no context.
+    pub(crate) fn ordinal(self) -> Result<Option<i32>> {
         let mut value = [0; size_of::<i32>()];
-        if !self.property(&mut Query::value(property::WEIR_PROPERTY_DEVICE, &mut value))? {
-            return Ok(None);
-        }
-        Home::new(Device::new(i32::from_ne_bytes(value))?).map(Some)
+        let has = self.property(&mut Query::value(property::WEIR_PROPERTY_DEVICE, &mut value))?;
+        Ok(has.then(|| i32::from_ne_bytes(value)))
     }
 
     /// Gives a stream the meaning that it has for this resource. `None`: CUDA is not in use.

@@ -30,6 +30,7 @@ use crate::log::Log;
 use crate::profile::{Origin, Profile};
 use crate::progress::Progress;
 use crate::{pytorch, stacks};
+pub use names::clip;
 use snapshot::Snapshot;
 
 #[derive(clap::Args)]

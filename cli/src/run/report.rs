@@ -153,11 +153,7 @@ fn note_on(status: Option<ExitStatus>) -> Option<String> {
 fn title_of(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();
     let words = Vec::from_iter([program].into_iter().chain(command.get_args()));
-    let title = words.join(" ".as_ref()).to_string_lossy().into_owned();
-    match title.char_indices().nth(LONGEST_TITLE) {
-        Some((end, _)) => format!("{}\u{2026}", &title[..end]),
-        None => title,
-    }
+    crate::report::clip(&words.join(" ".as_ref()).to_string_lossy(), LONGEST_TITLE)
 }
 
 fn now() -> u64 {

@@ -10,14 +10,12 @@ mod watched;
 
 pub use watched::{bare, snapshot};
 
+use super::AnyResource;
 use super::adaptor::{Logging, Tracking};
 use super::pool::Pool;
 use super::pool_properties::{BackingKind, PoolProperties};
-use super::property::{
-    WEIR_PROPERTY_DEVICE, WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_HOST_ACCESSIBLE,
-};
+use super::property::{WEIR_PROPERTY_DEVICE_ACCESSIBLE, WEIR_PROPERTY_HOST_ACCESSIBLE};
 use super::source::{Direct, DriverPool};
-use super::{AnyResource, Query};
 use crate::driver::Device;
 use crate::error::{Error, Result};
 use crate::record::{self, Recording};
@@ -104,10 +102,8 @@ fn numbered(kind: &str) -> String {
 
 /// One beside the log, and one for `weir run --report`, as far as they are wanted.
 fn recordings(switches: &Switches, name: &str, bare: &AnyResource) -> Result<Vec<Arc<Recording>>> {
-    let mut device = [0; size_of::<i32>()];
-    let subject = match bare.as_ref().property(&mut Query::value(WEIR_PROPERTY_DEVICE, &mut device))
-    {
-        Ok(true) => format!("Weir's {name} on device {}", i32::from_ne_bytes(device)),
+    let subject = match bare.as_ref().ordinal() {
+        Ok(Some(device)) => format!("Weir's {name} on device {device}"),
         _ => format!("Weir's {name}"),
     };
     let (path, mut all) = (switches.file(name, record::EXTENSION), Vec::new());

@@ -80,8 +80,7 @@ class DeviceAllocator final : public Receiver {
 #if PYTORCH_MINOR >= 16
   std::optional<c10::AllocationStreamInfo> allocation_stream_info(const void* ptr) const override {
     std::optional<Listing> block;
-    const Device* owner =
-        devices_.find([&](Device& it) { return bool(block = it.ledger.find(ptr)); });
+    const Device* owner = owner_of(ptr, block);
     if (!owner) return next.allocation_stream_info(ptr);
     return {{ c10::cuda::getStreamFromExternal(block->stream.handle, owner->index), 0, false }};
   }
@@ -226,8 +225,7 @@ class DeviceAllocator final : public Receiver {
 #if PYTORCH_MINOR >= 14
   void annotateMemory(const void* ptr, const std::string& text) override {
     std::optional<Listing> block;
-    const Device* owner =
-        devices_.find([&](Device& it) { return bool(block = it.ledger.find(ptr)); });
+    const Device* owner = owner_of(ptr, block);
     if (!owner) return next.annotateMemory(ptr, text);
     TraceEntry entry = history_.entry(TraceEntry::ANNOTATE, owner->index, block->range,
                                       block->stream.handle, history_.gather(RecordContext::ALLOC));
@@ -274,9 +272,13 @@ class DeviceAllocator final : public Receiver {
     return devices_.find([&](Device& it) { return it.free(ptr, context); });
   }
 
+  const Device* owner_of(const void* ptr, std::optional<Listing>& block) const {
+    return devices_.find([&](Device& it) { return bool(block = it.ledger.find(ptr)); });
+  }
+
   std::optional<Listing> find(const void* ptr) const {
     std::optional<Listing> block;
-    devices_.find([&](Device& it) { return bool(block = it.ledger.find(ptr)); });
+    owner_of(ptr, block);
     return block;
   }
 
