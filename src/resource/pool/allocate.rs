@@ -27,7 +27,7 @@ impl Parts {
 
     pub(super) fn allocate_sync(&self, layout: Layout) -> Result<usize> {
         life::check()?;
-        self.serve(Request::synchronous(layout))
+        self.try_allocate_sync(layout).map_or_else(|| self.serve(Request::synchronous(layout)), Ok)
     }
 
     fn allocate_on(&self, bound: &Bound, id: StreamId, layout: Layout) -> Result<usize> {

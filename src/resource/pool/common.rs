@@ -1,4 +1,4 @@
-//! The common paths: a known stream, outside any capture, that one or two caches can serve at once.
+//! The common paths: a known stream outside any capture, or none, that one or two caches serve at once.
 //!
 //! They are inlined into the C functions. Whatever they cannot do, they leave as it was.
 
@@ -33,6 +33,20 @@ impl Parts {
             Some(address) => Some(self.count(own, layout, address)),
             None => self.try_allocate_as_guest(own, layout),
         }
+    }
+
+    /// For a caller with no stream.
+    #[inline(always)]
+    pub(super) fn try_allocate_sync(&self, layout: Layout) -> Option<usize> {
+        if self.live_cap() != usize::MAX {
+            return None;
+        }
+        let mut shared = self.caches.shared().lock_briefly();
+        let Some(address) = shared.allocate_idle(layout) else {
+            shared.unlock();
+            return None;
+        };
+        Some(self.count(shared, layout, address))
     }
 
     /// Counts a new block and unlocks its cache.

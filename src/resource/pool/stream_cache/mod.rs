@@ -125,6 +125,12 @@ impl StreamCache {
         self.holdings_mut()?.heap.allocate_named(layout, None)
     }
 
+    /// The shared cache's common path for a caller with no stream.
+    #[inline(always)]
+    pub fn allocate_idle(&mut self, layout: Layout) -> Option<usize> {
+        self.holdings.as_mut().filter(|_| self.waits.is_empty())?.heap.allocate_named(layout, None)
+    }
+
     /// The shared cache's common path for a guest.
     #[inline(always)]
     pub fn allocate_for(&mut self, guest: &mut Self, layout: Layout) -> Option<usize> {
