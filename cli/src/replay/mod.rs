@@ -131,7 +131,7 @@ fn replay(
     drop(player);
 
     let held = statistics.peak_held_bytes as u64;
-    let find_least = || least::find(gpu, options, source, peak, held, &mut progress);
+    let find_least = || least::find(gpu, options, source, peak, held, 0, &mut progress);
     let least = arguments.least.then(find_least).transpose()?;
 
     let (totals, notes, pytorch) = match trace {

@@ -11,6 +11,8 @@ use crate::replay::{Player, Recording, Source, least};
 
 /// The pool is asked what it holds this often along each axis.
 const SAMPLES: u64 = 4096;
+/// The smallest limit is found to this part of the peak. Each trial maps the job's memory anew.
+const LIMIT_STEPS: u64 = 1000;
 
 pub struct Replayed {
     pub device: String,
@@ -79,6 +81,8 @@ pub fn replay(recording: &mut Recording, part: &Part, progress: &mut Progress) -
     let at_peak = at_peak.map_or_else(|| snapshot(&player), Ok)?;
     drop(player);
 
-    let least = least::find(&gpu, options, recording, part.live().peak, held.peak, progress)?;
+    let peak = part.live().peak;
+    let least =
+        least::find(&gpu, options, recording, peak, held.peak, peak / LIMIT_STEPS, progress)?;
     Ok(Replayed { device: gpu.name()?, held, at_peak, least })
 }
