@@ -25,6 +25,8 @@ struct Load {
     /// One request in this many is followed by a trim, or by a new limit.
     trims: Option<u32>,
     captures: bool,
+    /// A thread waits for its stream after this many blocks.
+    lead: usize,
 }
 
 const BRIEF: Load = Load {
@@ -34,6 +36,7 @@ const BRIEF: Load = Load {
     doublings: 15,
     trims: Some(256),
     captures: false,
+    lead: usize::MAX,
 };
 
 /// A context fence breaks a capture that Weir has not seen, so a capture holds this alone until then.
@@ -78,6 +81,9 @@ fn work(
                 block.fill(&stream, seed);
                 own.push((block, seed));
                 blocks += 1;
+                if blocks % load.lead == 0 {
+                    stream.synchronize();
+                }
             }
             Err(failure) if failure.status == WEIR_ERROR_OUT_OF_MEMORY => {
                 refusals += 1;
@@ -197,7 +203,8 @@ fn no_word_is_wrong_in_pinned_memory() {
 
 #[test]
 fn with_no_limit_and_no_trim_held_bytes_follow_the_live_ones() {
-    let load = Load { requests: 1000, trims: None, captures: true, ..BRIEF };
+    // Freed blocks that queued work still uses are held too, and a busy GPU lets that queue grow.
+    let load = Load { requests: 1000, trims: None, captures: true, lead: 16, ..BRIEF };
     let last = run(&gpu(), pool!(), load);
     assert!(last.peak_held_bytes <= 8 * last.peak_live_bytes + 128 * MIB, "{last:?}");
 }
@@ -213,6 +220,7 @@ fn soak() {
         doublings: 18,
         trims: Some(2048),
         captures: true,
+        lead: usize::MAX,
     };
     run(&gpu(), pool!(max_size: 1280 * MIB), load);
 }
